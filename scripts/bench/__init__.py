@@ -1,0 +1,1 @@
+"""The benchmark: seeded catalogs, whole commands, and answers that must agree."""

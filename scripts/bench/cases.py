@@ -1,0 +1,60 @@
+"""What is measured. Each case checks the answers, and a wrong one ends the benchmark."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from ruamel.yaml import YAML
+
+import catsieve
+from bench import catalogs
+from bench.measure import race
+
+CONFIGS = Path(__file__).resolve().parents[2] / "configs"
+
+
+@dataclass(frozen=True)
+class Setup:
+    data: Path  # the catalogs, which may outlive the benchmark
+    work: Path
+    rounds: int
+
+    def job(self, name: str, job: dict, workers: int = 2) -> list[object]:
+        """Return the command that runs a job into `work / name`."""
+        path = self.work / f"{name}.yaml"
+        path.write_text(json.dumps(job | {"output": name}, default=str))
+        return [sys.executable, "-m", "catsieve", "run", path, "--workers", workers, "--overwrite"]
+
+    def peer(self, name: str, catalog: Path) -> list[object]:
+        return [sys.executable, "-m", "bench.peers", name, catalog, self.work / f"{name}.parquet"]
+
+    def check_cube(self, name: str, totals: dict[str, int], *peers: str) -> None:
+        record = catsieve.open(self.work / name).record["selection"]
+        found = record["rows"]["read"], record["totals"]["n"], record["totals"]["k_rvs"]
+        np.testing.assert_equal(found, (totals["read"], totals["n"], totals["k"]))
+        for peer in peers:
+            ours = pq.read_table(self.work / name / "counts", columns=["cell", "n", "k_rvs"])
+            theirs = pq.read_table(self.work / f"{peer}.parquet").sort_by("cell")
+            np.testing.assert_array_equal(ours.to_pandas(), theirs.to_pandas()[["cell", "n", "k"]])
+        print("  The totals are the generator's" + (", and the cubes are equal." if peers else "."))
+
+
+def shipped(name: str, catalog: Path) -> dict:
+    return YAML(typ="safe").load(CONFIGS / name) | {"catalog": catalog}
+
+
+def cube(setup: Setup, rows: int = 100_000_000) -> None:
+    """The order-5 RVS cube, with pixels from source_id."""
+    catalog, totals = catalogs.stars(setup.data, rows)
+    commands = {
+        "catsieve": setup.job("cube", shipped("dr3_rvs_icrs.yaml", catalog)),
+        "DuckDB": setup.peer("duckdb_cube", catalog),
+    }
+    race(commands, setup.rounds)
+    setup.check_cube("cube", totals, "duckdb_cube")
+
+
+CASES = {case.__name__: case for case in (cube,)}

@@ -1,0 +1,77 @@
+"""Seeded catalogs for the benchmark. Each is made once, and its totals are kept beside it."""
+
+import json
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import healpy
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from catsieve.demo.stars import rvs_probability
+
+FILE_ROWS = 2_000_000
+_ORDER = 7
+
+
+@cache
+def _crowding() -> np.ndarray:
+    """Return the share of stars below each ICRS pixel: a disc and a bulge, as crowded as Gaia's.
+
+    Half of the stars lie on about 5% of the sky.
+    """
+    directions = healpy.pix2ang(2**_ORDER, np.arange(12 * 4**_ORDER), nest=True)
+    colatitude, longitude = healpy.Rotator(coord="CG")(*directions)
+    b, away = np.abs(90 - np.degrees(colatitude)), np.abs(np.degrees(longitude))
+    density = 1 + 60 * np.exp(-b / 8 - away / 90) + 200 * np.exp(-b / 6 - away / 18)
+    return np.cumsum(density) / density.sum()
+
+
+def _stars(path: Path, index: int, files: int, rows: int, positions: bool) -> dict[str, int]:
+    rng = np.random.default_rng([1, index])
+    coarse = np.searchsorted(_crowding(), (index + np.sort(rng.random(rows))) / files)
+    fine = np.sort((coarse << 2 * (20 - _ORDER)) + rng.integers(0, 4 ** (20 - _ORDER), rows))
+    g = (21 - rng.gamma(1.6, 1.3, rows)).astype(np.float32)
+    # Off the edges, so that the peers' quick floor((g - 3) * 5) is exact too.
+    g[np.abs(g * 5.0 - np.round(g * 5.0)) < 1e-4] += np.float32(0.001)
+    colour = rng.normal(0.9, 0.3, rows)
+    has_colour = rng.random(rows) < 0.88
+    has_velocity = rng.random(rows) < rvs_probability(g, colour, np.zeros(1))
+    rp = (g - colour).astype(np.float32)
+    columns = {
+        "source_id": (fine >> 16 << 35) + (rng.integers(0, 1 << 22, rows) << 7),
+        "phot_g_mean_mag": g,
+        "phot_rp_mean_mag": pa.array(rp, mask=~has_colour),
+        "radial_velocity": pa.array(rng.normal(0, 40, rows).astype(np.float32), mask=~has_velocity),
+    }
+    if positions:
+        columns["ra"], columns["dec"] = healpy.pix2ang(2**20, fine, nest=True, lonlat=True)
+    pq.write_table(pa.table(columns), path, row_group_size=500_000, use_dictionary=False)
+    c = g.astype(np.float64) - rp
+    used = has_colour & (g >= 3) & (g < 20) & (c >= -2.5) & (c < 5.1)
+    return {"read": rows, "n": int(used.sum()), "k": int((used & has_velocity).sum())}
+
+
+def _made(folder: Path, rows: int, make, *options) -> tuple[Path, dict[str, int]]:
+    record = folder.with_suffix(".json")
+    if not record.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        files = -(-rows // FILE_ROWS)
+        with ProcessPoolExecutor() as pool:
+            parts = [
+                pool.submit(
+                    make, folder / f"part.{i}.parquet", i, files, (rows + i) // files, *options
+                )
+                for i in range(files)
+            ]
+            totals = sum((Counter(part.result()) for part in parts), Counter())
+        record.write_text(json.dumps(totals))
+    return folder, json.loads(record.read_text())
+
+
+def stars(home: Path, rows: int, *, positions: bool = False) -> tuple[Path, dict[str, int]]:
+    """Return Gaia-like files in order of pixel, with the rows `read`, `n` and `k` of their cube."""
+    return _made(home / f"{'placed' if positions else 'stars'}-{rows}", rows, _stars, positions)

@@ -1,0 +1,65 @@
+"""The time and the memory of whole commands."""
+
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    total: float  # peak resident GB of all the command's processes together
+    largest: float  # and of the largest one
+
+
+def once(command: Sequence[object]) -> Cost:
+    total = largest = 0
+    # Python must keep its bytecode, as it does for any installed package.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)
+        while True:
+            with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
+                status = process.wait(0.1)
+                break
+            with suppress(psutil.Error):
+                sizes = [one.memory_info().rss for one in [process, *process.children(True)]]
+                total, largest = max(total, sum(sizes)), max(largest, *sizes)
+        seconds = time.perf_counter() - start
+        if status:
+            log.seek(0)
+            raise SystemExit(f"{command} failed:\n{log.read()}")
+    return Cost(seconds, total / 1e9, largest / 1e9)
+
+
+def race(commands: Mapping[str, Sequence[object]], rounds: int) -> dict[str, Cost]:
+    """Run the commands in turn, and print each one's median time and the first's ratio to it."""
+    runs: dict[str, list[Cost]] = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            runs[name].append(once(command))
+    costs = {
+        name: Cost(
+            statistics.median(cost.seconds for cost in found),
+            max(cost.total for cost in found),
+            max(cost.largest for cost in found),
+        )
+        for name, found in runs.items()
+    }
+    first, ours = next(iter(costs.items()))
+    print(f"  {'':28}{'median':>9}{'range':>16}{'memory':>10}{'largest':>10}  {first} / this")
+    for name, cost in costs.items():
+        times = [run.seconds for run in runs[name]]
+        print(
+            f"  {name:28}{cost.seconds:7.2f} s{min(times):8.2f} –{max(times):6.2f}"
+            f"{cost.total:7.2f} GB{cost.largest:7.2f} GB  {ours.seconds / cost.seconds:.2f}"
+        )
+    return costs

@@ -1,0 +1,3 @@
+from catsieve.cli import main
+
+main(prog_name="catsieve")

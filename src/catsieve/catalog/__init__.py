@@ -1,0 +1,1 @@
+"""Finding a catalog's files, and reading them as chunks of Arrow batches."""

@@ -1,0 +1,115 @@
+"""The `catsieve` command. Libraries load inside each command, so that `--help` is instant."""
+
+import functools
+import json
+import re
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from catsieve.errors import CatsieveError
+from catsieve.version import VERSION
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def _say(text: str, *, err: bool = False) -> None:
+    """Print text whose names come from users' files, and so must not steer the terminal."""
+    click.echo(_CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text), err=err)
+
+
+_debug = click.option("--debug", is_flag=True, help="Show the traceback of an error.")
+_workers = click.option(
+    "--workers",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Local worker processes; 0 stays in this process.  [default: one per usable core]",
+)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="catsieve")
+@_debug
+def main(debug: bool) -> None:
+    """Selection functions and sWeights for catalogs too large for one machine."""
+
+
+def _command(function: Callable[..., None]) -> click.Command:
+    """Register a command whose failures are a few lines and an exit status."""
+
+    @functools.wraps(function)
+    def guarded(debug: bool, **arguments: Any) -> None:
+        debug = debug or click.get_current_context().find_root().params["debug"]
+        # By default SIGTERM skips `finally`, and so the cleaning up.
+        before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            function(**arguments)
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            if debug:
+                raise
+            if isinstance(error, CatsieveError):
+                _say(f"Error: {error}", err=True)
+                sys.exit(error.exit_status)
+            _say(f"Error: {type(error).__name__}: {error}\n--debug shows where.", err=True)
+            sys.exit(1)
+        finally:
+            signal.signal(signal.SIGTERM, before)
+
+    return main.command()(_debug(guarded))
+
+
+@_command
+@click.argument("job")
+def check(job: str) -> None:
+    """Validate JOB against its catalog and print the plan, without a scan."""
+    from catsieve.plan.plan import make_plan
+
+    _say(str(make_plan(job)))
+
+
+@_command
+@click.argument("job")
+@_workers
+@click.option("--scheduler", metavar="ADDRESS", help="Use a Dask cluster that is running.")
+@click.option("--output", metavar="DIR", help="Write here, and not to the job's `output`.")
+@click.option("--overwrite", is_flag=True, help="Recompute, and replace an earlier result.")
+def run(job: str, output: str | None, overwrite: bool, **where: Any) -> None:
+    """Run JOB and print the summary of its result."""
+    from catsieve.engine.engine import Placement
+    from catsieve.pipeline.run import execute
+    from catsieve.plan.plan import make_plan
+
+    placement = Placement(**where)
+    result, computed = execute(make_plan(job, output), placement, overwrite=overwrite)
+    _say(result.summary())
+    if not computed:
+        _say("It is up to date, so nothing was run. --overwrite recomputes it.")
+
+
+@_command
+@click.argument("result")
+@click.option("--json", "as_json", is_flag=True, help="Print the whole record, as JSON.")
+def show(result: str, as_json: bool) -> None:
+    """Print the summary of a stored RESULT."""
+    from catsieve.results.result import open
+
+    opened = open(result)
+    _say(json.dumps(opened.record, indent=1) if as_json else opened.summary())
+
+
+@_command
+@click.argument("folder", metavar="[DIR]", default="catsieve-demo", type=click.Path(path_type=Path))
+@_workers
+@click.option("--overwrite", is_flag=True, help="Replace the demo's files, even if edited.")
+def demo(folder: Path, workers: int | None, overwrite: bool) -> None:
+    """Make catalogs with a known truth in DIR, and run the example jobs on them."""
+    from catsieve.demo.demo import run_demo
+
+    for text in run_demo(folder, workers, overwrite=overwrite):
+        _say(text)

@@ -1,0 +1,135 @@
+"""The axes of a grid. Counting and querying both find their bins here."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catsieve.cube.codes import MISSING, OUTSIDE
+from catsieve.errors import JobError
+from catsieve.expression.operations import compare
+from catsieve.expression.values import Ints, Values
+
+MAX_BINS = 1_000_000
+
+
+def even_edges(low: float, high: float, count: int) -> tuple[float, ...]:
+    """Return edges built in decimal, so that each is the number a person would type."""
+    start, span = Fraction(str(low)), Fraction(str(high)) - Fraction(str(low))
+    exact = (start + span * index / count for index in range(count + 1))
+    return tuple(int(edge) if edge.denominator == 1 else float(edge) for edge in exact)
+
+
+def steps_in(low: float, high: float, step: float) -> Fraction:
+    """Return how many steps fit in a range, in decimal."""
+    return (Fraction(str(high)) - Fraction(str(low))) / Fraction(str(step))
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Bins `[low, high)` between increasing edges."""
+
+    name: str
+    edges: tuple[float, ...]
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def check(self, values: Values) -> None:
+        values.require("biuf", f'the axis "{self.name}"')
+
+    def locate(self, values: Values) -> Ints:
+        """Return each value's bin, comparing it with the edges in its own precision."""
+        from catsieve.cube import kernels
+
+        data = values.data
+        if values.kind == "f":
+            edges, even = self._float_edges[data.dtype.name]
+            data = data.astype(edges.dtype, copy=False)
+            if even:
+                bins = np.empty(len(data), np.int64)
+                kernels.even_bins(data, edges, bins)
+                return bins
+            bins = np.searchsorted(edges, data, side="right") - 1
+        else:
+            data = data if data.dtype == np.uint64 else data.astype(np.int64, copy=False)
+            bins = np.searchsorted(self._whole_edges[data.dtype.name], data, side="right") - 1
+        return np.where(values.present(), np.where(bins < len(self), bins, OUTSIDE), MISSING)
+
+    @cached_property
+    def _float_edges(self) -> dict[str, tuple[NDArray[Any], bool]]:
+        """For each precision, the edges and whether arithmetic finds their bins to within one."""
+        found = {}
+        for dtype in ("float16", "float32", "float64"):
+            with np.errstate(all="ignore"):
+                edges = np.array(self.edges, np.float64).astype(dtype)
+                wide = edges.astype(np.float64)
+                places = (wide - wide[0]) * (len(self) / (wide[-1] - wide[0]))
+            even = bool(np.all(np.abs(places - np.arange(len(edges))) < 0.25))
+            found[dtype] = edges.astype(np.promote_types(dtype, np.float32)), even
+        return found
+
+    @cached_property
+    def _whole_edges(self) -> dict[str, NDArray[Any]]:
+        """For each integer type, the first integer of each bin that the type can reach."""
+        return {
+            kind.dtype.name: np.array(
+                [math.ceil(max(edge, kind.min)) for edge in self.edges if edge <= kind.max],
+                kind.dtype,
+            )
+            for kind in (np.iinfo(np.int64), np.iinfo(np.uint64))
+        }
+
+    def labels(self, bins: Ints) -> dict[str, NDArray[Any]]:
+        """Return the columns that name these bins in a table."""
+        edges = np.array(self.edges)
+        edges = edges if max(map(abs, self.edges)) > 2**53 else edges.astype(np.float64)
+        return {f"{self.name}_low": edges[bins], f"{self.name}_high": edges[bins + 1]}
+
+    def __str__(self) -> str:
+        even = all(
+            math.isclose(b - a, self.edges[1] - self.edges[0]) for a, b in pairwise(self.edges)
+        )
+        kind = "bins" if even else "uneven bins"
+        return f"{self.name}: {len(self):,} {kind} in [{self.edges[0]}, {self.edges[-1]})"
+
+
+@dataclass(frozen=True)
+class Categories:
+    """One bin for each listed value."""
+
+    name: str
+    values: tuple[bool | float | str, ...]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def check(self, values: Values) -> None:
+        if values.data is not None and (values.kind == "U") != isinstance(self.values[0], str):
+            listed, got = ("numbers", "text") if values.kind == "U" else ("text", "numbers")
+            raise JobError(
+                f'the axis "{self.name}" lists {listed}, but got {got}. '
+                "Put text values in quotes, and numbers without."
+            )
+
+    def locate(self, values: Values) -> Ints:
+        distinct, where = np.unique(values.data, return_inverse=True)
+        bins = np.full(len(distinct), OUTSIDE)
+        for index, value in reversed(list(enumerate(self.values))):
+            with np.errstate(over="ignore"):
+                bins[compare(np.equal, Values(distinct), Values(value)).true()] = index
+        return np.where(values.present(), bins[where], MISSING)
+
+    def labels(self, bins: Ints) -> dict[str, NDArray[Any]]:
+        return {self.name: np.array(self.values)[bins]}
+
+    def __str__(self) -> str:
+        return f"{self.name}: {len(self):,} categories"
+
+
+Axis = Bins | Categories

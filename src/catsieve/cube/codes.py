@@ -1,0 +1,7 @@
+"""What stands in place of a bin, pixel or cell for a row that has none.
+
+`MISSING` is the lower, so that the minimum over a row's axes is the reason that comes first.
+"""
+
+MISSING = -2
+OUTSIDE = -1

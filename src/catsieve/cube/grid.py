@@ -1,0 +1,78 @@
+"""A grid gives each cell one integer key, with the pixel most significant."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catsieve.cube.axes import Axis
+from catsieve.cube.codes import MISSING
+from catsieve.cube.sky import Sky
+from catsieve.errors import JobError
+from catsieve.expression.values import Ints, Values
+
+_BLOCK_CELLS = 2**18
+
+
+@dataclass(frozen=True)
+class Grid:
+    sky: Sky | None
+    axes: tuple[Axis, ...]
+
+    def __post_init__(self) -> None:
+        if self.size >= 2**63:
+            raise JobError(
+                f"the grid has {self.size:.3g} cells, and a 64-bit key holds {2**63:.3g}. "
+                "Lower the order, or use fewer bins."
+            )
+
+    @property
+    def bins(self) -> int:
+        """The number of cells in one pixel."""
+        return math.prod(map(len, self.axes))
+
+    @property
+    def size(self) -> int:
+        return self.bins * (len(self.sky) if self.sky else 1)
+
+    @property
+    def block(self) -> int:
+        """The number of cells in a coarse pixel, which no shard of the cube splits."""
+        if self.sky is None:
+            return 1
+        blocks = (self.bins * 4**up for up in range(self.sky.order + 1))
+        return max((block for block in blocks if block <= _BLOCK_CELLS), default=self.bins)
+
+    def locate(self, pixels: Ints, values: Sequence[Values]) -> Ints:
+        """Return each row's key, `MISSING` or `OUTSIDE`. With no sky, `pixels` are zeros."""
+        from catsieve.cube import kernels
+
+        keys = pixels.copy()
+        for axis, column in zip(self.axes, values, strict=True):
+            if column.data is None:
+                keys[:] = MISSING
+            else:
+                kernels.fold(keys, axis.locate(column), len(axis))
+        return keys
+
+    def split(self, keys: Ints) -> tuple[Ints, list[Ints]]:
+        """Return the pixel of each key, and its bin on each axis."""
+        bins: list[Ints] = []
+        for axis in reversed(self.axes):
+            keys, found = np.divmod(keys, len(axis))
+            bins.insert(0, found)
+        return keys, bins
+
+    def labels(self, keys: Ints) -> dict[str, NDArray[Any]]:
+        """Return the columns that name these cells in a table."""
+        pixels, bins = self.split(keys)
+        columns = {"healpix": pixels} if self.sky else {}
+        for axis, found in zip(self.axes, bins, strict=True):
+            columns |= axis.labels(found)
+        return columns
+
+    def __str__(self) -> str:
+        return "; ".join(str(part) for part in (self.sky, *self.axes) if part) or "one cell"

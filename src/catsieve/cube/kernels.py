@@ -1,0 +1,71 @@
+"""The compiled loops. Import this module late: numba takes half a second to load."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from catsieve.cube.codes import MISSING, OUTSIDE
+from catsieve.expression.values import Ints
+
+Slots = NDArray[np.uint32]
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def _compiled(function: _F) -> _F:
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+@_compiled
+def even_bins(values: NDArray[Any], edges: NDArray[Any], bins: Ints) -> None:
+    """Find each value's bin among nearly even float edges.
+
+    Arithmetic gives a guess that is at most one bin off, and the true edges correct it.
+    """
+    count = len(edges) - 1
+    low = np.float64(edges[0])
+    scale = count / (np.float64(edges[count]) - low)
+    for row in range(len(values)):
+        x = values[row]
+        place = (x - low) * scale
+        place = place if place > 0 else 0.0
+        guess = np.uint32(place if place < count - 1 else count - 1)
+        found = np.int64(guess) - (x < edges[guess]) + (x >= edges[guess + np.uint32(1)])
+        found = found if found < count else OUTSIDE
+        bins[row] = found if x == x else MISSING
+
+
+@_compiled
+def fold(keys: Ints, bins: Ints, count: int) -> None:
+    """Append an axis of `count` bins to each row's key."""
+    for row in range(len(keys)):
+        worst = min(keys[row], bins[row])
+        keys[row] = keys[row] * count + bins[row] if worst >= 0 else worst
+
+
+@_compiled
+def find_slots(keys: Ints, table: Slots, cells: Ints, used: int, slots: Slots) -> int:
+    """Give each key its place in `cells`, appending new ones, and return how many are used.
+
+    `table` is a hash table of a power of two entries, each a place plus one, or 0 if free.
+    """
+    mask = np.uint64(len(table) - 1)
+    for row in range(len(keys)):
+        key = keys[row]
+        entry = (np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32) & mask
+        while table[entry] and cells[table[entry] - np.uint32(1)] != key:
+            entry = (entry + np.uint64(1)) & mask
+        if not table[entry]:
+            cells[used] = key
+            used += 1
+            table[entry] = used
+        slots[row] = table[entry] - 1
+    return used
+
+
+@_compiled
+def add(slots: Slots, amounts: NDArray[Any], sums: NDArray[Any]) -> None:
+    for row in range(len(slots)):
+        sums[slots[row]] += amounts[row]

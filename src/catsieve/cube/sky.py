@@ -1,0 +1,67 @@
+"""NESTED HEALPix pixels, from positions or from Gaia ids."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from catsieve.cube.codes import MISSING, OUTSIDE
+from catsieve.expression.values import Ints, Values
+from catsieve.stats.arrays import Floats
+
+GAIA_ORDER = 12  # a Gaia id is its order-12 pixel times 2³⁵, plus a running number
+
+# ICRS to Galactic, as astropy defines it.
+_TO_GALACTIC = np.array(
+    [
+        [-0.05487565771259163, -0.8734370519556159, -0.48383507361671546],
+        [0.4941094371927268, -0.44482972122329517, 0.7469821839866676],
+        [-0.8676661375596576, -0.19807633727300059, 0.45598381368730156],
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Sky:
+    order: int
+    frame: Literal["icrs", "galactic"] = "icrs"
+
+    def __len__(self) -> int:
+        return 12 * 4**self.order
+
+    def from_icrs(self, ra: Floats, dec: Floats) -> Ints:
+        """Return the pixels of ICRS positions in degrees."""
+        return self._pixels(ra, dec, rotate=self.frame == "galactic")
+
+    def from_own_frame(self, longitude: Floats, latitude: Floats) -> Ints:
+        return self._pixels(longitude, latitude, rotate=False)
+
+    def _pixels(self, longitude: Floats, latitude: Floats, *, rotate: bool) -> Ints:
+        import healpy
+
+        # healpy gives a plausible pixel for NaN or -999, and raises on one bad latitude.
+        good = (np.abs(longitude) <= 360) & (np.abs(latitude) <= 90)
+        pixels = np.where(np.isfinite(longitude) & np.isfinite(latitude), OUTSIDE, MISSING)
+        longitude, latitude = longitude[good], latitude[good]
+        if rotate:
+            phi, delta = np.radians(longitude), np.radians(latitude)
+            ring = np.cos(delta)
+            x, y, z = ring * np.cos(phi), ring * np.sin(phi), np.sin(delta)
+            # Not a matrix product, whose rounding depends on the size of the batch.
+            turned = [a * x + b * y + c * z for a, b, c in _TO_GALACTIC]
+            pixels[good] = healpy.vec2pix(2**self.order, *turned, nest=True)
+        else:
+            pixels[good] = healpy.ang2pix(
+                2**self.order, longitude, latitude, nest=True, lonlat=True
+            )
+        return pixels
+
+    def from_index(self, index: Values, bits: int) -> Ints:
+        """Return the pixels of integers that hold an order-0 pixel above their lowest `bits`."""
+        pixels = index.data.astype(np.int64, copy=False) >> (bits - 2 * self.order)
+        pixels[pixels.view(np.uint64) >= len(self)] = OUTSIDE  # negative, or beyond the sphere
+        return pixels if index.valid is None else np.where(index.valid, pixels, MISSING)
+
+    def __str__(self) -> str:
+        frame = "ICRS" if self.frame == "icrs" else "Galactic"
+        return f"HEALPix order {self.order}, {frame}, NESTED"

@@ -1,0 +1,1 @@
+"""The demo: made-up catalogs with a known truth, and the example jobs."""

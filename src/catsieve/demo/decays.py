@@ -1,0 +1,39 @@
+"""D decays after the Flavours of Physics competition: a peak over a background with a dip."""
+
+import numpy as np
+import pyarrow as pa
+from scipy import stats
+
+from catsieve.stats.arrays import Floats
+
+SIGNAL_ROWS, BACKGROUND_ROWS = 48_442, 274_500
+MEAN, SIGMA = 1968.372, 8.233
+LOW, HIGH = MEAN - 4 * SIGMA, MEAN + 4 * SIGMA
+DIP = 2.43 * SIGMA  # its half-width
+
+
+def background_density(mass: Floats) -> Floats:
+    """Return a density that is flat beyond the dip and, within it, rises to either rim."""
+    share = 0.22
+    side = 1 / (8 * SIGMA - 2 * DIP)
+    floor = (1 - share) / (2 * DIP)
+    rim = floor + share / (SIGMA * np.sqrt(2 * np.pi))
+    outer = rim / (side + rim)
+    rims = stats.norm.pdf(mass, MEAN - DIP, SIGMA) + stats.norm.pdf(mass, MEAN + DIP, SIGMA)
+    return np.where(np.abs(mass - MEAN) > DIP, outer * side, (1 - outer) * (floor + share * rims))
+
+
+def decays(seed: int) -> pa.Table:
+    """Return shuffled rows. Their `pt` averages 5 for signal and 2 for background."""
+    rng = np.random.default_rng(seed)
+    signal = stats.truncnorm(-4, 4, MEAN, SIGMA).rvs(SIGNAL_ROWS, random_state=rng)
+    grid = np.linspace(LOW, HIGH, 100_001)
+    below = np.cumulative_sum(background_density((grid[1:] + grid[:-1]) / 2), include_initial=True)
+    background = np.interp(rng.uniform(0, below[-1], BACKGROUND_ROWS), below, grid)
+    is_signal = np.arange(SIGNAL_ROWS + BACKGROUND_ROWS) < SIGNAL_ROWS
+    columns = {
+        "mass": np.concatenate([signal, background]),
+        "pt": rng.gamma(2, np.where(is_signal, 2.5, 1.0)),
+        "is_signal": is_signal,
+    }
+    return pa.table(columns).take(rng.permutation(len(is_signal)))

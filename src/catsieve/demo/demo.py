@@ -1,0 +1,79 @@
+"""Running the example jobs, and setting their answers beside the truth."""
+
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from astropy.coordinates import SkyCoord
+
+from catsieve.demo import decays, stars
+from catsieve.errors import JobError
+from catsieve.passes.scratch import writing
+from catsieve.pipeline.run import run
+from catsieve.results.result import Result
+from catsieve.results.summary import aligned
+
+_CONFIGS = ("dr3_rvs.yaml", "dr3_rvs_icrs.yaml", "d_decays.yaml", "d_background.csv")
+
+
+def run_demo(folder: Path, workers: int | None, *, overwrite: bool) -> Iterator[str]:
+    """Yield the text to show, as each step ends."""
+    sky, events = stars.stars(1_000_000, seed=1), decays.decays(seed=2)
+    files = {name: (resources.files(__package__) / name).read_bytes() for name in _CONFIGS}
+    files |= _parts("gaia_source", sky) | _parts("d_decays", events)
+    _write({folder / name: data for name, data in files.items()}, overwrite=overwrite)
+    for job, compare, table in (("dr3_rvs", _rvs_truth, sky), ("d_decays", _decay_truth, events)):
+        yield f"$ catsieve run {folder / job}.yaml\n"
+        result = run(folder / f"{job}.yaml", workers=workers, overwrite=overwrite)
+        yield f"{result.summary()}\n\nBeside the truth:"
+        yield "\n".join(aligned(compare(result, table))) + "\n"
+
+
+def _parts(name: str, table: pa.Table) -> dict[str, bytes]:
+    parts, size = {}, -(-len(table) // 8)
+    for index in range(8):
+        sink = pa.BufferOutputStream()
+        pq.write_table(table.slice(index * size, size), sink, write_page_checksum=True)
+        parts[f"{name}/part.{index}.parquet"] = sink.getvalue().to_pybytes()
+    return parts
+
+
+def _write(files: dict[Path, bytes], *, overwrite: bool) -> None:
+    new = {
+        path: data for path, data in files.items() if not path.exists() or path.read_bytes() != data
+    }
+    for path in new:
+        if path.exists() and not overwrite:
+            raise JobError(f"{path} is not the demo's own. Choose another folder, or --overwrite.")
+    for path, data in new.items():
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+
+
+def _rvs_truth(result: Result, sky: pa.Table) -> list[list[str]]:
+    g, rp, ra, dec = (
+        sky[name].to_numpy() for name in ("phot_g_mean_mag", "phot_rp_mean_mag", "ra", "dec")
+    )
+    colour = g.astype(np.float64) - rp
+    found = result.selection["rvs"].estimate(SkyCoord(ra, dec, unit="deg"), g=g, c=colour)
+    truth = stars.rvs_probability(g, colour, dec)
+    table = [["G", "true share", "k/n", "posterior mean"]]
+    for low in (10, 12, 14, 16):
+        rows = (g >= low) & (g < low + 1) & (found["status"] == "ok")
+        shares = truth[rows], (found["k"] / found["n"])[rows], found["mean"][rows]
+        table.append([f"{low} to {low + 1}", *(f"{share.mean():.3f}" for share in shares)])
+    return table
+
+
+def _decay_truth(result: Result, events: pa.Table) -> list[list[str]]:
+    weights = pq.read_table(result.sweights.path)
+    pt, is_signal = events["pt"].to_numpy(), events["is_signal"].to_numpy()
+    table = [["mean pt", "true", "sWeighted"]]
+    for name, rows in (("signal", is_signal), ("background", ~is_signal)):
+        weighted = np.average(weights["pt"], weights=weights[f"sw_{name}"])
+        table.append([name, f"{pt[rows].mean():.3f}", f"{weighted:.3f}"])
+    return table

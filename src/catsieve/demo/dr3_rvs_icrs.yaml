@@ -1,0 +1,1 @@
+../../../configs/dr3_rvs_icrs.yaml

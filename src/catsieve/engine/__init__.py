@@ -1,0 +1,1 @@
+"""Running tasks, here or on Dask workers. No other package imports Dask."""

@@ -1,0 +1,1 @@
+"""SQL scalar expressions: parsed once, then evaluated on batches of rows."""

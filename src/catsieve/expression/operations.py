@@ -1,0 +1,275 @@
+"""Everything that an expression may do: the allow-list of operators and functions."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from catsieve.errors import DataError, JobError
+from catsieve.expression.values import NULL, Values, masked
+
+NUMBERS = "biuf"  # a condition counts as 0 or 1, so that `(a > 0) + (b > 0)` works
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A function of `Values`, with the kinds and the number of arguments that it takes."""
+
+    function: Callable[..., Values]
+    kinds: str = NUMBERS
+    fewest: int = 1
+    most: float = 1
+    takes_null: bool = False
+
+    def __call__(self, name: str, arguments: list[Values]) -> Values:
+        for argument in arguments:
+            argument.require(self.kinds, f"`{name}`")
+        if not self.takes_null and any(argument.data is None for argument in arguments):
+            return NULL
+        with np.errstate(all="ignore"):
+            result = self.function(*arguments)
+        if result.data is None or np.ndim(result.data):
+            return result
+        # A constant such as `-3.4` stays a literal, and so takes the precision of its column.
+        return Values(np.asarray(result.data).item()) if result.present() else NULL
+
+
+def _all_present(*arguments: Values) -> Any:
+    return reduce(np.logical_and, [argument.present() for argument in arguments])
+
+
+def _real(function: Callable[..., Any], *arguments: Values) -> Values:
+    return Values(function(*[argument.floats() for argument in arguments]))
+
+
+def _power(base: Values, exponent: Values) -> Values:
+    # NaN to the power 0 is 1, but a missing value must stay missing.
+    return masked(np.power(base.floats(), exponent.floats()), _all_present(base, exponent))
+
+
+def _arithmetic(function: np.ufunc, *arguments: Values) -> Values:
+    real = _real(function, *arguments)
+    if any(argument.kind == "f" for argument in arguments):
+        return real
+    whole = function(*[np.asarray(argument.data).astype(np.int64) for argument in arguments])
+    if np.any(np.abs(real.data - whole) > 2.0**62):  # wrapping is off by a multiple of 2⁶⁴
+        raise DataError("an integer result does not fit in 64 bits. Multiply by 1.0 first.")
+    return masked(whole, _all_present(*arguments))
+
+
+def _sign_change(function: np.ufunc, x: Values) -> Values:
+    """Apply `-` or `abs`, which are exact, so that a float keeps its precision."""
+    return Values(function(x.data)) if x.kind == "f" else _arithmetic(function, x)
+
+
+def _integers(*arguments: Values) -> list[Any]:
+    """Return the arguments in one 64-bit type, unsigned if any of them needs that."""
+    arrays = [np.asarray(argument.data) for argument in arguments]
+    unsigned = any(array.dtype == np.uint64 for array in arrays)
+    return [array.astype(np.uint64 if unsigned else np.int64) for array in arrays]
+
+
+def _bitwise(function: np.ufunc, *arguments: Values) -> Values:
+    return masked(function(*_integers(*arguments)), _all_present(*arguments))
+
+
+def _shift_left(x: Values, places: Values) -> Values:
+    data, by = _integers(x, places)
+    present = _all_present(x, places)
+    if np.any(((data << by) >> by != data) & present):
+        raise DataError("a shifted integer does not fit in 64 bits.")
+    return masked(data << by, present)
+
+
+def _remainder(x: Values, divisor: Values) -> Values:
+    if "f" in (x.kind, divisor.kind):
+        return _real(np.fmod, x, divisor)
+    # Magnitudes fit in uint64 whatever the signs and types; the result has the sign of `x`.
+    top, bottom = (np.abs(_integers(v)[0]).astype(np.uint64) for v in (x, divisor))
+    rest = (top % bottom).astype(_integers(x)[0].dtype)
+    return masked(np.where(x.data < 0, -rest, rest), _all_present(x, divisor) & (bottom != 0))
+
+
+def _whole(function: np.ufunc, x: Values) -> Values:
+    return _real(function, x) if x.kind == "f" else x
+
+
+def _round(x: Values, digits: Values | None = None) -> Values:
+    """Round halves away from zero, as SQL does."""
+    places = 0 if digits is None else digits.data
+    if not isinstance(places, int) or not 0 <= places <= 300:
+        raise JobError("`round` needs a whole number of digits, 0 or more.")
+    if x.kind != "f":
+        return x
+    fraction, whole = np.modf(x.floats() * 10.0**places)
+    return Values((whole + np.trunc(2 * fraction)) / 10.0**places)
+
+
+def _refuse_mixed(arguments: list[Values]) -> None:
+    if len({argument.kind == "U" for argument in arguments if argument.data is not None}) > 1:
+        raise JobError("text and numbers cannot be compared or mixed.")
+
+
+def compare(function: np.ufunc, left: Values, right: Values) -> Values:
+    """Compare exactly, and a stored float with a literal in the stored precision."""
+    _refuse_mixed([left, right])
+    result = np.asarray(function(left.data, right.data))
+    whole, real = (left, right) if right.kind == "f" else (right, left)
+    if real.kind == "f" and whole.kind in "iu" and np.ndim(whole.data):
+        # NumPy rounded the integers to float64. Python settles the ties exactly.
+        tied = (whole.data == real.data) & (np.abs(real.floats()) >= 2.0**53)
+        if tied.any():
+            pair = np.broadcast_arrays(left.data, right.data)
+            result[tied] = function(*(side[tied].astype(object) for side in pair))
+    return masked(result, _all_present(left, right))
+
+
+def _or(*conditions: Values) -> Values:
+    true = reduce(np.logical_or, [condition.true() for condition in conditions])
+    return masked(true, true | _all_present(*conditions))
+
+
+def _not(condition: Values) -> Values:
+    return (
+        NULL if condition.data is None else Values(np.logical_not(condition.data), condition.valid)
+    )
+
+
+def _and(*conditions: Values) -> Values:
+    return _not(_or(*map(_not, conditions)))
+
+
+def _equal(left: Values, right: Values) -> Values:
+    return NULL if left.data is None or right.data is None else compare(np.equal, left, right)
+
+
+def _in(x: Values, *options: Values) -> Values:
+    if x.kind == "i" and all(o.kind == "i" and not np.ndim(o.data) for o in options):
+        return masked(np.isin(x.data, [option.data for option in options]), x.present())
+    return reduce(_or, (_equal(x, option) for option in options))
+
+
+def _choose(tests: list[Any], options: list[Values]) -> Values:
+    """Return, for each row, the first option whose test holds."""
+    typed = [option for option in options if option.data is not None]
+    if not typed:
+        return NULL
+    _refuse_mixed(typed)
+    stored = [np.asarray(o.data) for o in typed if np.ndim(o.data)]
+    if all(option.kind in "iu" for option in typed):
+        dtype = _integers(*typed)[0].dtype
+        if dtype == np.uint64 and any(np.any((o.data < 0) & o.present()) for o in typed):
+            raise DataError("negative and unsigned 64-bit integers cannot be mixed.")
+    elif stored and all(array.dtype.kind == "f" for array in stored):
+        dtype = np.result_type(*stored)  # the literals take the columns' precision
+    else:
+        dtype = np.result_type(*[np.asarray(option.data) for option in typed])
+    data, valid = np.zeros((), dtype), np.asarray(False)
+    for test, option in reversed(list(zip(tests, options, strict=True))):
+        if option.data is not None:
+            data = np.where(test, np.asarray(option.data).astype(dtype), data)
+        valid = np.where(test, option.present(), valid)
+    return masked(data, valid)
+
+
+def _case(*arguments: Values) -> Values:
+    """Take `when, then, when, then, ..., else`."""
+    tests = [when.require("b", "`WHEN`").true() for when in arguments[:-1:2]]
+    return _choose([*tests, True], [*arguments[1::2], arguments[-1]])
+
+
+def _coalesce(*options: Values) -> Values:
+    return _choose([option.present() for option in options], list(options))
+
+
+def _nullif(x: Values, marker: Values) -> Values:
+    return _choose([np.logical_not(_equal(x, marker).true())], [x])
+
+
+def _extreme(function: np.ufunc, *options: Values) -> Values:
+    """Return the greatest or least value that is present, as SQL does."""
+    best = NULL
+    for option in options:
+        known = best.data is not None and option.data is not None
+        better = compare(function, option, best).true() if known else False
+        best = _choose([better | ~best.present(), True], [option, best])
+    return best
+
+
+def _unary(function: Callable[..., Any]) -> Operation:
+    return Operation(partial(_real, function))
+
+
+def _binary(function: Callable[..., Values], kinds: str = NUMBERS) -> Operation:
+    return Operation(function, kinds, 2, 2)
+
+
+_ANY = NUMBERS + "U"
+
+OPERATORS: dict[str, Operation] = {
+    "+": _binary(partial(_arithmetic, np.add)),
+    "-": _binary(partial(_arithmetic, np.subtract)),
+    "*": _binary(partial(_arithmetic, np.multiply)),
+    "/": _binary(partial(_real, np.divide)),
+    "%": _binary(_remainder),
+    "minus": Operation(partial(_sign_change, np.negative)),
+    "&": _binary(partial(_bitwise, np.bitwise_and), "iu"),
+    "|": _binary(partial(_bitwise, np.bitwise_or), "iu"),
+    "~": Operation(partial(_bitwise, np.invert), "iu"),
+    "<<": _binary(_shift_left, "iu"),
+    ">>": _binary(partial(_bitwise, np.right_shift), "iu"),
+    "=": _binary(partial(compare, np.equal), _ANY),
+    "!=": _binary(partial(compare, np.not_equal), _ANY),
+    "<": _binary(partial(compare, np.less), _ANY),
+    "<=": _binary(partial(compare, np.less_equal), _ANY),
+    ">": _binary(partial(compare, np.greater), _ANY),
+    ">=": _binary(partial(compare, np.greater_equal), _ANY),
+    "AND": Operation(_and, "b", takes_null=True),
+    "OR": Operation(_or, "b", takes_null=True),
+    "NOT": Operation(_not, "b"),
+    "IS NULL": Operation(lambda x: Values(~x.present()), _ANY, takes_null=True),
+    "IS TRUE": Operation(lambda x: Values(x.true()), "b", takes_null=True),
+    "IN": Operation(_in, _ANY, takes_null=True),
+    "CASE": Operation(_case, _ANY, takes_null=True),
+}
+
+FUNCTIONS: dict[str, Operation] = {
+    "abs": Operation(partial(_sign_change, np.abs)),
+    "acos": _unary(np.arccos),
+    "acosh": _unary(np.arccosh),
+    "asin": _unary(np.arcsin),
+    "asinh": _unary(np.arcsinh),
+    "atan": _unary(np.arctan),
+    "atan2": _binary(partial(_real, np.arctan2)),
+    "atanh": _unary(np.arctanh),
+    "ceil": Operation(partial(_whole, np.ceil)),
+    "ceiling": Operation(partial(_whole, np.ceil)),
+    "coalesce": Operation(_coalesce, _ANY, 1, math.inf, takes_null=True),
+    "cos": _unary(np.cos),
+    "cosh": _unary(np.cosh),
+    "degrees": _unary(np.degrees),
+    "exp": _unary(np.exp),
+    "floor": Operation(partial(_whole, np.floor)),
+    "greatest": Operation(partial(_extreme, np.greater), NUMBERS, 1, math.inf, takes_null=True),
+    "least": Operation(partial(_extreme, np.less), NUMBERS, 1, math.inf, takes_null=True),
+    "ln": _unary(np.log),
+    "log10": _unary(np.log10),
+    "log2": _unary(np.log2),
+    "mod": _binary(_remainder),
+    "nullif": Operation(_nullif, _ANY, 2, 2, takes_null=True),
+    "pi": Operation(lambda: Values(math.pi), NUMBERS, 0, 0),
+    "pow": _binary(_power),
+    "power": _binary(_power),
+    "radians": _unary(np.radians),
+    "round": Operation(_round, NUMBERS, 1, 2),
+    "sign": _unary(np.sign),
+    "sin": _unary(np.sin),
+    "sinh": _unary(np.sinh),
+    "sqrt": _unary(np.sqrt),
+    "tan": _unary(np.tan),
+    "tanh": _unary(np.tanh),
+    "trunc": Operation(partial(_whole, np.trunc)),
+}

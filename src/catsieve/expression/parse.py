@@ -1,0 +1,188 @@
+"""SQL text to an expression tree. What is not on the allow-list is refused."""
+
+import re
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any, ClassVar
+
+from sqlglot import Dialect, exp, parser, tokens
+from sqlglot.errors import ParseError, SqlglotError
+
+from catsieve.errors import JobError, suggestion
+from catsieve.expression.operations import FUNCTIONS
+from catsieve.expression.tree import Call, Expression, Literal
+
+Resolver = Callable[[str], Expression]
+
+MAX_LENGTH = 100_000
+MAX_BRACKETS = 25  # sqlglot spends some twenty Python frames on each level
+
+
+class _Scalar(Dialect):
+    """Standard SQL, in which a function is only its name: sqlglot must not rewrite any."""
+
+    class Tokenizer(tokens.Tokenizer):
+        HEX_STRINGS: ClassVar[Any] = [("0x", ""), ("0X", "")]
+        BIT_STRINGS: ClassVar[Any] = [("0b", "")]
+
+    class Parser(parser.Parser):
+        FUNCTIONS: ClassVar[Any] = {}
+        FUNCTION_PARSERS: ClassVar[Any] = {}
+        NO_PAREN_FUNCTIONS: ClassVar[Any] = {}
+
+
+# Spellings that astronomers' SQL and physicists' C++ or Python read differently.
+_AMBIGUOUS = {
+    "^": "Write power(x, y) for a power.",
+    "**": "Write power(x, y) for a power.",
+    "&&": "Write AND.",
+    "||": "Write OR.",
+    "--": "Write `- -` to subtract a negative number. Comments go in the YAML, after #.",
+    "//": "Write floor(x / y).",
+    "/*": "Comments go in the YAML, after #.",
+    ";": "Write one expression.",
+}
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
+
+_COMPARISONS = {exp.EQ: "=", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+_BITWISE = {
+    exp.BitwiseOr: "|",
+    exp.BitwiseAnd: "&",
+    exp.BitwiseLeftShift: "<<",
+    exp.BitwiseRightShift: ">>",
+}
+_C_PRECEDENCE = {"|": 0, "&": 1, "<<": 2, ">>": 2}
+_BINARY: dict[type, str] = {
+    exp.Add: "+",
+    exp.Sub: "-",
+    exp.Mul: "*",
+    exp.Div: "/",
+    exp.Mod: "%",
+    **dict(_COMPARISONS.items()),
+    **dict(_BITWISE.items()),
+}
+_UNARY: dict[type, str] = {exp.Neg: "minus", exp.Not: "NOT", exp.BitwiseNot: "~"}
+
+
+def parse(text: str, resolve: Resolver) -> Expression:
+    """Return the tree of `text`, with `resolve` giving what each name stands for."""
+    if len(text) > MAX_LENGTH:
+        raise JobError(f"the expression is longer than the limit of {MAX_LENGTH:,} characters.")
+    bare = _QUOTED.sub("x", text)
+    if max(accumulate((c == "(") - (c == ")") for c in bare), default=0) > MAX_BRACKETS:
+        raise JobError(
+            f"brackets are nested deeper than the limit of {MAX_BRACKETS}. "
+            "Name some parts under `columns`."
+        )
+    for spelling, mend in _AMBIGUOUS.items():
+        if spelling in bare:
+            raise JobError(f"`{spelling}` means different things in different languages. {mend}")
+    if re.search("!(?!=)", bare):
+        raise JobError("`!` binds differently in different languages. Write NOT.")
+    if re.search("[‘’“”]", bare):
+        raise JobError("""curly quotes are not SQL. Write 'text' or "a name".""")
+    try:
+        return _convert(_Scalar().parse(text)[0], resolve)
+    except SqlglotError as error:
+        first = error.errors[0] if isinstance(error, ParseError) and error.errors else {}
+        near = f" near `{first['highlight']}`" if first.get("highlight") else ""
+        raise JobError(
+            f"`{text}` is not a valid expression{near}. Check its brackets and quotes; "
+            'a name with spaces or signs goes in "double quotes".'
+        ) from error
+    except RecursionError as error:
+        raise JobError("the expression is nested too deeply.") from error
+
+
+def _convert(node: Any, resolve: Resolver) -> Expression:
+    def call(name: str, *arguments: Any) -> Call:
+        return Call(name, *[_convert(argument, resolve) for argument in arguments])
+
+    match node:
+        case None:
+            raise JobError("the expression is empty.")
+        case exp.Paren():
+            return _convert(node.this, resolve)
+        case exp.Column() if all(isinstance(part, exp.Identifier) for part in node.parts):
+            return resolve(".".join(part.name for part in node.parts))
+        case exp.Literal() | exp.HexString() | exp.BitString() | exp.Boolean() | exp.Null():
+            return Literal(_literal(node))
+        case exp.And() | exp.Or():
+            return call(node.key.upper(), *node.flatten(unnest=False))
+        case exp.Is(expression=exp.Null()):
+            return call("IS NULL", node.this)
+        case exp.Is(expression=exp.Boolean()):
+            tested = node.this if node.expression.this else exp.Not(this=node.this)
+            return call("IS TRUE", tested)
+        case exp.Between() if not node.args.get("symmetric"):
+            x, low, high = (_convert(node.args[key], resolve) for key in ("this", "low", "high"))
+            return Call("AND", Call(">=", x, low), Call("<=", x, high))
+        case exp.In() if node.expressions:
+            return call("IN", node.this, *node.expressions)
+        case exp.Case():
+            subject = node.this and _convert(node.this, resolve)
+            arguments = []
+            for branch in node.args["ifs"]:
+                when = _convert(branch.this, resolve)
+                arguments.append(Call("=", subject, when) if subject else when)
+                arguments.append(_convert(branch.args["true"], resolve))
+            otherwise = _convert(node.args.get("default") or exp.Null(), resolve)
+            return Call("CASE", *arguments, otherwise)
+        case exp.Anonymous():
+            return call(_function(node), *node.expressions)
+        case _ if type(node) in _UNARY:
+            return call(_UNARY[type(node)], node.this)
+        case _ if type(node) in _BINARY:
+            _refuse_ambiguous(node)
+            return call(_BINARY[type(node)], node.this, node.expression)
+        case exp.Alias() | exp.Tuple():
+            raise JobError(
+                f"`{node.sql().replace(' AS ', ' ')}` lacks an operator. Write numbers like "
+                '1000.5, and a name with spaces in "double quotes".'
+            )
+    raise JobError(f"`{node.sql()}` is not supported in an expression.")
+
+
+def _literal(node: Any) -> bool | float | str | None:
+    if isinstance(node, exp.Null | exp.Boolean) or node.is_string:
+        return node.this
+    base = {exp.HexString: 16, exp.BitString: 2}.get(type(node), 10)
+    try:
+        if base == 10 and not node.this.isdigit():
+            return float(node.this)
+        value = int(node.this, base)
+    except ValueError as error:
+        raise JobError(f"`{node.this}` is not a number.") from error
+    if value >= 2**64:
+        raise JobError(f"{value} does not fit in 64 bits. Write it as a float, such as 1e20.")
+    return value
+
+
+def _function(node: exp.Anonymous) -> str:
+    name = node.name.lower()
+    if name == "log":
+        raise JobError("`log` has a different base in different languages. Write ln or log10.")
+    if name not in FUNCTIONS:
+        known = {"min": "least", "max": "greatest", "fabs": "abs"}.get(name, name)
+        raise JobError(f'there is no function "{node.name}". {suggestion(known, FUNCTIONS)}')
+    function, given = FUNCTIONS[name], len(node.expressions)
+    if not function.fewest <= given <= function.most:
+        raise JobError(f"`{name}` takes {function.fewest} argument(s), but got {given}.")
+    return name
+
+
+def _refuse_ambiguous(node: Any) -> None:
+    sides = (node.this, node.expression)
+    if type(node) in _COMPARISONS:
+        if any(type(side) in _COMPARISONS for side in sides):
+            raise JobError(
+                f"`{node.sql()}` chains comparisons. Join them with AND, as in `0 < x AND x < 3`."
+            )
+        if any(isinstance(side, exp.Null) for side in sides):
+            raise JobError("a comparison with NULL is never true. Write IS NULL or IS NOT NULL.")
+    elif type(node) in _BITWISE:
+        if any(isinstance(side.unnest(), exp.Predicate | exp.Connector) for side in sides):
+            raise JobError("`&` and `|` work on the bits of integers. Write AND or OR.")
+        inner = _BITWISE.get(type(node.this))
+        if inner and _C_PRECEDENCE[inner] < _C_PRECEDENCE[_BITWISE[type(node)]]:
+            raise JobError(f"SQL and C read `{node.sql()}` in a different order. Add brackets.")

@@ -1,0 +1,48 @@
+"""The names that a job's expressions can use."""
+
+from collections.abc import Iterable
+
+from catsieve.errors import JobError, quoted, suggestion
+from catsieve.expression.parse import parse
+from catsieve.expression.tree import Column, Expression
+
+
+class Scope:
+    """The catalog's columns and, in front of them, the job's own."""
+
+    def __init__(self, columns: Iterable[str]) -> None:
+        self._names: dict[str, Expression] = {name: Column(name) for name in columns}
+
+    def define(self, name: str, expression: Expression) -> None:
+        self._names[name] = expression
+
+    def resolve(self, name: str) -> Expression:
+        """Return what a name stands for: its exact match, else its only match in any case."""
+        if name in self._names:
+            return self._names[name]
+        matches = [known for known in self._names if known.casefold() == name.casefold()]
+        if len(matches) > 1:
+            raise JobError(f'"{name}" could mean {quoted(matches)}. Write it in its exact case.')
+        if not matches:
+            raise JobError(f'the catalog has no column "{name}". {suggestion(name, self._names)}')
+        return self._names[matches[0]]
+
+    def parse(self, text: str) -> Expression:
+        """Return the tree of an expression.
+
+        Text that is exactly a column's name is that column, because YAML strips the quotes from
+        `c: "BP-RP"`. It is refused if it also makes sense as arithmetic.
+        """
+        name = text.strip()
+        if name not in self._names:
+            return parse(text, self.resolve)
+        try:
+            parsed = parse(text, self.resolve)
+        except JobError:
+            return self._names[name]
+        if parsed is not self._names[name] and parsed.columns:
+            raise JobError(
+                f"`{name}` is both a column and a formula. Write '\"{name}\"' for the column, "
+                f"or ({name}) for the formula."
+            )
+        return self._names[name]

@@ -1,0 +1,145 @@
+"""A column's values in NumPy, with one meaning of "missing", and the way to and from Arrow."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from catsieve.errors import JobError
+
+Bools = NDArray[np.bool_]
+Ints = NDArray[np.int64]
+
+_KINDS = {"b": "true or false", "i": "an integer", "u": "an integer", "f": "a float", "U": "text"}
+
+
+@dataclass(frozen=True, slots=True)
+class Values:
+    """Numbers, booleans or text, some of which may be missing.
+
+    `data` is an array, a Python scalar for a literal, or None for a NULL of no type. NumPy gives
+    a Python scalar the precision of the array it meets, which is how float32 3.4 equals 3.4.
+    A missing float is NaN; other types mark it in `valid`, where None means all present.
+    """
+
+    data: Any
+    valid: Bools | None = None
+
+    @property
+    def kind(self) -> str:
+        """NumPy's letter for the type: b, i, u, f or U; "null" for a NULL of no type."""
+        return "null" if self.data is None else np.asarray(self.data).dtype.kind
+
+    def present(self) -> Any:
+        """Return which rows have a value, as an array or one boolean for all."""
+        if self.data is None:
+            return np.False_
+        if self.kind == "f":
+            return np.equal(self.data, self.data)
+        return np.True_ if self.valid is None else self.valid
+
+    def true(self) -> Any:
+        """Return which rows of a condition hold. A missing condition does not."""
+        if self.data is None:
+            return np.False_
+        return self.data if self.valid is None else self.data & self.valid
+
+    def floats(self) -> Any:
+        """Return the numbers as float64, with NaN for missing."""
+        data = np.asarray(np.nan if self.data is None else self.data, dtype=np.float64)
+        return data if self.valid is None else np.where(self.valid, data, np.nan)
+
+    def take(self, rows: Ints) -> "Values":
+        return Values(
+            None if self.data is None else self.data[rows],
+            None if self.valid is None else self.valid[rows],
+        )
+
+    def spread(self, length: int) -> "Values":
+        """Return one value for each of `length` rows, as a constant needs."""
+        if self.data is None or np.ndim(self.data):
+            return self
+        valid = None if self.valid is None else np.full(length, self.valid)
+        return Values(np.full(length, self.data), valid)
+
+    def require(self, kinds: str, user: str) -> "Values":
+        """Return the values, or refuse them on behalf of `user` if they are of another kind."""
+        if self.data is None or self.kind in kinds:
+            return self
+        wanted = {"b": "a condition", "iu": "integers", "U": "text"}.get(kinds, "numbers")
+        mend = " Compare it with something, as in `x != 0`." if kinds == "b" else ""
+        raise JobError(f"{user} needs {wanted}, but got {_KINDS[self.kind]}.{mend}")
+
+
+NULL = Values(None)
+
+
+def _bits(array: pa.Array, buffer: pa.Buffer) -> Bools:
+    bits = np.frombuffer(buffer, np.uint8)
+    bits = np.unpackbits(bits, count=array.offset + len(array), bitorder="little")
+    return bits[array.offset :].view(np.bool_)
+
+
+def from_arrow(array: pa.Array) -> Values:
+    """Return an Arrow column's values.
+
+    The buffers are read directly: `to_numpy` sends nullable integers through float64, and turns
+    a dictionary's nulls into a category.
+    """
+    kind = array.type
+    if pa.types.is_null(kind):
+        return NULL
+    if pa.types.is_dictionary(kind):
+        codes = from_arrow(array.indices)
+        if len(array.dictionary) == 0:
+            return from_arrow(pa.nulls(len(array), kind.value_type))
+        words = _words(array.dictionary)
+        picked = words.take(np.where(codes.present(), codes.data, 0))
+        return masked(picked.data, picked.present() & codes.present())
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return (
+            from_arrow(array.dictionary_encode())
+            if array.null_count < len(array)
+            else (Values(np.full(len(array), ""), np.zeros(len(array), np.bool_)))
+        )
+    validity, buffer = array.buffers()[0], array.buffers()[-1] or pa.py_buffer(b"")
+    if pa.types.is_boolean(kind):
+        data = _bits(array, buffer)
+    elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        letter = "f" if pa.types.is_floating(kind) else str(kind)[0]
+        dtype = np.dtype(f"{letter}{kind.byte_width}")
+        data = np.frombuffer(buffer, dtype, len(array), array.offset * kind.byte_width)
+    else:
+        raise JobError(f"an expression cannot use a column of type {kind}.")
+    return masked(data, _bits(array, validity)) if array.null_count else Values(data)
+
+
+def _words(dictionary: pa.Array) -> Values:
+    if not (pa.types.is_string(dictionary.type) or pa.types.is_large_string(dictionary.type)):
+        return from_arrow(dictionary)
+    words = dictionary.to_pylist()
+    return masked(np.array([word or "" for word in words]), [word is not None for word in words])
+
+
+def masked(data: Any, valid: Any) -> Values:
+    """Return `data` with the rows that are not `valid` missing."""
+    if np.all(valid):
+        return Values(data)
+    data, valid = np.broadcast_arrays(data, valid)
+    return Values(np.where(valid, data, np.nan)) if data.dtype.kind == "f" else Values(data, valid)
+
+
+def to_arrow(values: Values, length: int) -> pa.Array:
+    """Return `length` values as an Arrow column, with nulls for missing."""
+    if values.data is None:
+        return pa.nulls(length)
+    values = values.spread(length)
+    present = np.broadcast_to(values.present(), length)
+    if values.kind in "bU":
+        return pa.array(values.data, mask=~present)
+    # `pa.array` would import pandas in every worker.
+    validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
+    buffers = [validity, pa.py_buffer(np.ascontiguousarray(values.data))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.data.dtype), length, buffers)

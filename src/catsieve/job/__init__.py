@@ -1,0 +1,1 @@
+"""The job: what to compute from which catalog, validated and frozen."""

@@ -1,0 +1,47 @@
+"""Where workers put files, so that a task may run twice, or be cut off, and do no harm."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from catsieve.errors import RunError
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the path in a failure to write, such as a full disk."""
+    try:
+        yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise RunError(f"cannot write {path}: {reason}.") from error
+
+
+@dataclass(frozen=True)
+class Staging:
+    """One run's folders: `result` is published whole, and `scratch` is deleted."""
+
+    result: Path
+    scratch: Path
+
+    def draft(self) -> Path:
+        """Return a name that no other task, or other try of this task, will use."""
+        return self.scratch / f"{uuid.uuid4().hex}.draft"
+
+    @contextmanager
+    def write(self, path: Path) -> Iterator[Path]:
+        """Yield a draft to write, which becomes `path` once it is complete."""
+        draft = self.draft()
+        with writing(path):
+            yield draft
+            settle(draft, path)
+
+
+def settle(draft: Path, path: Path) -> None:
+    """Give a complete draft its name, after its bytes have reached the disk."""
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())
+    draft.replace(path)

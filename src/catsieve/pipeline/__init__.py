@@ -1,0 +1,1 @@
+"""Running a job: its passes in order, and then its result."""

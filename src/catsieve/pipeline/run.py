@@ -1,0 +1,110 @@
+"""`check` and `run`."""
+
+import platform
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+from catsieve.engine import engine as engines
+from catsieve.engine.engine import Engine, Placement
+from catsieve.errors import JobError
+from catsieve.expression.tree import Expression
+from catsieve.job.document import JobLike
+from catsieve.passes import shards
+from catsieve.passes.base import Starter
+from catsieve.passes.count import Count
+from catsieve.passes.scratch import Staging
+from catsieve.passes.weigh import Weigh
+from catsieve.pipeline.fitting import fit_sweights
+from catsieve.plan.binder import columns_of
+from catsieve.plan.plan import PathLike, Plan, make_plan
+from catsieve.results import result
+from catsieve.results.folder import Record
+from catsieve.results.result import Result
+from catsieve.version import VERSION
+
+_LIBRARIES = ("numpy", "scipy", "pyarrow", "numba", "healpy", "astropy", "iminuit", "distributed")
+
+
+def check(job: JobLike) -> Plan:
+    """Validate a job against its catalog, without a scan. Print the plan to read it."""
+    return make_plan(job)
+
+
+def run(
+    job: JobLike,
+    *,
+    output: PathLike | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    client: Any = None,
+    progress: bool = True,
+) -> Result:
+    """Run a job, given as the path of a YAML file or as a dict, and return its stored result.
+
+    It runs on `client`, on the cluster at `scheduler`, or on a number of local `workers`; 0 stays
+    in this process. With none of these, it uses the current Dask client or else starts a worker
+    for each core. A result that is up to date is returned as it is, unless `overwrite` is set.
+    """
+    placement = Placement(workers, scheduler, client, progress)
+    return execute(make_plan(job, output), placement, overwrite=overwrite)[0]
+
+
+def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Result, bool]:
+    """Return the plan's result, and whether it had to be computed."""
+    folder = plan.output
+    if folder is None:
+        raise JobError("the job needs `output`, the folder for its result; or pass --output.")
+    if not overwrite and (folder.record() or {}).get("fingerprint") == plan.fingerprint:
+        return result.open(folder.path), False
+    with folder.staging(overwrite=overwrite) as staging:
+        with engines.start(placement, len(plan.catalog.chunks)) as engine:
+            found = _compute(plan, engine, staging)
+        versions = {name: metadata.version(name) for name in _LIBRARIES}
+        record = {
+            "job": plan.job.to_json(),
+            **found,
+            "versions": {"catsieve": VERSION, "python": platform.python_version(), **versions},
+            "fingerprint": plan.fingerprint,
+            "inputs": plan.inputs(),
+        }
+        folder.publish(staging, record)
+        return result.open(folder.path), True
+
+
+def _compute(plan: Plan, engine: Engine, staging: Staging) -> Record:
+    chunks = plan.catalog.chunks
+    record: Record = {"warnings": []}
+    passes: dict[str, Starter] = {}
+    read: list[Expression | None] = []
+    if sweights := plan.sweights:
+        fitted = fit_sweights(engine, sweights, chunks)
+        record |= {"warnings": fitted.warnings, "sweights": fitted.record}
+        (staging.result / "weights").mkdir()
+        passes["weigh"] = partial(
+            Weigh, sweights.observable, fitted.weigher, sweights.keep, staging
+        )
+        read += [*sweights.observable.expressions, *(k.expression for k in sweights.keep.values())]
+    if selection := plan.selection:
+        (staging.result / "counts").mkdir()
+        passes["count"] = partial(Count, selection, staging)
+        read += selection.expressions
+
+    sums = engine.scan("Weighing" if sweights else "Counting", passes, columns_of(read), chunks)
+
+    if sweights:
+        deviation = float(sums["weigh"]["max_deviation"])
+        record["sweights"]["checks"]["weight_sum_deviation"] = deviation
+    if selection:
+        counted, locator = sums["count"], selection.locator
+        parts = shards.plan(counted["partials"], locator.grid)
+        record["selection"] = {
+            "rows": counted["rows"],
+            "totals": counted["totals"],
+            "pixels_from": locator.place and locator.place.origin,
+            "shards": engine.each("Merging", partial(shards.reduce, staging), parts),
+        }
+        if not counted["rows"]["used"]:
+            record["warnings"].append("no row lies in the grid. Check `where` and the axes.")
+    return record

@@ -1,0 +1,1 @@
+"""Stored results: their folder, and the objects that answer questions from it."""

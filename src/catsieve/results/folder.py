@@ -1,0 +1,171 @@
+"""An output folder, which appears whole or not at all.
+
+A run works in a hidden folder beside the output, so that publishing is two renames on one file
+system: the old result steps aside, and the new one takes its place.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from catsieve.errors import DataError, JobError, quoted
+from catsieve.passes.scratch import Staging, writing
+from catsieve.version import VERSION
+
+FORMAT = 1
+RECORD = "result.json"
+
+Record = dict[str, Any]
+
+_LITTER = {".DS_Store"}  # which a file browser leaves in any folder that it shows
+
+
+class _BusyError(JobError):
+    pass
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self._work = self.path.parent / f".{self.path.name}.catsieve"
+
+    def record(self) -> Record | None:
+        """Return what `result.json` holds, or None if catsieve wrote none here."""
+        self._finish_swap_elsewhere()
+        path = self.path / RECORD
+        try:
+            record = json.loads(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ValueError) as error:
+            raise DataError(f"{path} cannot be read: {error}.") from error
+        if not isinstance(record, dict) or "catsieve_format" not in record:
+            return None
+        if record["catsieve_format"] != FORMAT:
+            raise DataError(
+                f"{path} has format {record['catsieve_format']}, and catsieve {VERSION} reads "
+                f"format {FORMAT}. Upgrade catsieve."
+            )
+        return record
+
+    def damaged(self, record: Record) -> list[str]:
+        """Return the files that are absent, or not of the size that was written."""
+        paths = {name: self.path / name for name in record["files"]}
+        return [
+            name
+            for name, path in paths.items()
+            if not path.is_file() or path.stat().st_size != record["files"][name]
+        ]
+
+    def refuse_to_replace(self, *, overwrite: bool) -> None:
+        """Raise unless the folder is absent, empty, or wholly ours and meant to be replaced."""
+        if self.path.exists() and not self.path.is_dir():
+            raise JobError(f"{self.path} is a file. Choose a folder for the output.")
+        record = self.record()
+        ours = {RECORD, *record["files"]} if record else set()
+        for folder, folders, files in os.walk(self.path):
+            links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
+            names = (
+                os.path.relpath(os.path.join(folder, name), self.path) for name in files + links
+            )
+            foreign = [n for n in names if n not in ours and os.path.basename(n) not in _LITTER]
+            if foreign:
+                raise JobError(
+                    f"{self.path} holds files that catsieve did not write, such as "
+                    f"{quoted(sorted(foreign)[:3])}. Move them, or choose another output."
+                )
+        if record and not overwrite:
+            raise JobError(
+                f"{self.path} holds the result of another job, or of other input files. "
+                "Replace it with --overwrite (overwrite=True), or choose another output."
+            )
+
+    @contextmanager
+    def staging(self, *, overwrite: bool) -> Iterator[Staging]:
+        """Yield a place to build the result in. Whatever is not published is deleted."""
+        with self._locked():
+            self._finish_swap()
+            self.refuse_to_replace(overwrite=overwrite)
+            self._clear()
+            # The names are this run's own, so that a straggler from another cannot write there.
+            run = self._work / f"run-{os.urandom(8).hex()}"
+            staging = Staging(run / "result", run / "scratch")
+            try:
+                with writing(self.path):
+                    staging.result.mkdir(parents=True)
+                    staging.scratch.mkdir()
+                yield staging
+            finally:
+                self._finish_swap()
+                self._clear()
+
+    def publish(self, staging: Staging, record: Record) -> None:
+        paths = sorted(path for path in staging.result.rglob("*") if path.is_file())
+        files = {path.relative_to(staging.result).as_posix(): path.stat().st_size for path in paths}
+        text = json.dumps(
+            {"catsieve_format": FORMAT, **record, "files": files}, indent=1, allow_nan=False
+        )
+        with staging.write(staging.result / RECORD) as draft:
+            draft.write_text(text)
+        self.refuse_to_replace(overwrite=True)  # files may have been saved there meanwhile
+        with writing(self.path):
+            staging.result.rename(self._work / "new")
+            if self.path.exists():
+                self.path.rename(self._work / "old")
+            (self._work / "new").rename(self.path)
+
+    def _interrupted(self) -> bool:
+        return not self.path.exists() and (self._work / "new").exists()
+
+    def _finish_swap(self) -> None:
+        if self._interrupted():
+            with writing(self.path):
+                (self._work / "new").rename(self.path)
+
+    def _finish_swap_elsewhere(self) -> None:
+        """Finish the swap of a run that was killed, or wait for one that is making it now."""
+        for _ in range(100):
+            if not self._interrupted():
+                return
+            with suppress(_BusyError), self._locked():
+                self._finish_swap()
+                self._clear()
+                return
+            time.sleep(0.05)
+
+    def _clear(self) -> None:
+        if not self._interrupted():
+            for entry in self._work.iterdir():
+                if entry.is_dir():
+                    shutil.rmtree(entry, ignore_errors=True)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Hold the output against other runs. The system frees the lock if this one dies."""
+        lock = self._work / "lock"
+        busy = _BusyError(f"another run is writing {self.path}. Wait, or choose another output.")
+        with writing(self.path):
+            self._work.mkdir(parents=True, exist_ok=True)
+            file = lock.open("a")
+        with file:
+            with writing(lock):
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    # The last holder may have deleted this file between our open and our lock.
+                    if not os.path.samestat(os.fstat(file.fileno()), lock.stat()):
+                        raise busy
+                except (BlockingIOError, FileNotFoundError):
+                    raise busy from None
+            try:
+                yield
+            finally:
+                lock.unlink(missing_ok=True)
+                file.close()
+                with suppress(OSError):
+                    self._work.rmdir()

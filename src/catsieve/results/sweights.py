@@ -1,0 +1,53 @@
+"""A fitted sPlot model, and the weights that it gave."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from catsieve.job.sweights import SWeightsSection
+from catsieve.passes.observable import in_range
+from catsieve.passes.weigh import Weigher, scattered
+from catsieve.results.folder import Record
+from catsieve.results.points import values_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class SWeights:
+    """The fit of an `sweights` section.
+
+    `parameters` and `errors` are keyed "signal.yield", "signal.mean" and so on. An error is 0 for
+    a fixed parameter and NaN for one at its limit. `V` has the `components` in the job's order,
+    and `path` is the folder of Parquet files with each input row's weights.
+    """
+
+    def __init__(self, folder: Path, section: SWeightsSection, record: Record) -> None:
+        self.path = folder / "weights"
+        self.components: list[str] = list(section.components)
+        self.parameters: dict[str, float] = dict(record["parameters"])
+        self.errors: dict[str, float] = {
+            name: np.nan if error is None else error for name, error in record["errors"].items()
+        }
+        self.V = np.array(record["V"])
+        self.rows: dict[str, int] = dict(record["rows"])
+        self.checks: dict[str, Any] = dict(record["checks"])
+        mixture = section.model(record["tables"]).mixture
+        values = np.array([self.parameters[name] for name in mixture.names])
+        self._weigher = Weigher(mixture, values, self.V.copy())
+
+    def weights(self, observable: Any) -> "pd.DataFrame":
+        """Return each component's weight at these values; NaN beyond the range."""
+        import pandas as pd
+
+        values, shape = values_of(observable)
+        mixture = self._weigher.mixture
+        inside, x = in_range(values.require("iuf", "`weights`"), mixture.low, mixture.high)
+        weights = scattered(self._weigher(x), np.broadcast_to(inside, np.prod(shape, dtype=int)))
+        index = observable.index if isinstance(observable, pd.Series) else None
+        return pd.DataFrame(weights.T, index, self._weigher.columns)
+
+    def __repr__(self) -> str:
+        yields = (f"{name} {self.parameters[f'{name}.yield']:,.1f}" for name in self.components)
+        return f"<SWeights: {', '.join(yields)}>"

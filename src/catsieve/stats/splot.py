@@ -1,0 +1,60 @@
+"""The sPlot algebra (Pivk & Le Diberder 2005, arXiv:physics/0402083)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from catsieve.errors import FitError, quoted
+from catsieve.stats.arrays import Floats
+
+
+def weighted_sum(factors: Floats, rows: Floats) -> Floats:
+    """Return `factors @ rows`.
+
+    BLAS rounds differently with the number of threads, and results must not depend on that.
+    """
+    return np.einsum("...k,kn->...n", factors, rows)
+
+
+def outer_sum(left: Floats, right: Floats) -> Floats:
+    """Return `left @ right.T`, again without BLAS."""
+    return np.einsum("jn,kn->jk", left, right)
+
+
+def degenerate(matrix: Floats, names: Sequence[str]) -> list[str]:
+    """Return the names along which a symmetric matrix fails to be positive definite."""
+    diagonal = np.diag(matrix)
+    bad = ~(np.isfinite(matrix).all(axis=0) & (diagonal > 0))
+    if len(matrix) and not bad.any():
+        root = np.sqrt(diagonal)
+        values, vectors = np.linalg.eigh(matrix / root / root[:, None])
+        bad = (np.abs(vectors[:, values < 1e-9]) > 0.05).any(axis=1)
+    return [name for name, failed in zip(names, bad, strict=True) if failed]
+
+
+def invert(matrix: Floats) -> Floats:
+    """Invert a positive definite matrix whose rows may differ in scale by many powers of ten."""
+    scale = np.outer(*[np.sqrt(np.diag(matrix))] * 2)
+    inverse = np.linalg.inv(matrix / scale) / scale
+    return (inverse + inverse.T) / 2
+
+
+def covariance(inverse: Floats, components: Sequence[str]) -> Floats:
+    """Return V from V⁻¹ = Σ f fᵀ / Z²."""
+    if names := degenerate(inverse, components):
+        raise FitError(
+            f"V⁻¹ is singular: the data cannot tell {quoted(names)} "
+            f"{'apart' if len(names) > 1 else 'from nothing'}. "
+            "Give each component its own shape or start values, or merge them into one."
+        )
+    return invert(inverse)
+
+
+def sweights(densities: Floats, yields: Floats, covariance: Floats) -> Floats:
+    """Return each component's weight for each row; NaN where the model has no density.
+
+    `densities` is components by rows. A row's weights sum to one only at the
+    maximum-likelihood yields.
+    """
+    with np.errstate(invalid="ignore"):
+        return weighted_sum(covariance, densities / weighted_sum(yields, densities))

@@ -1,0 +1,56 @@
+"""Start values for a fit, from a histogram of the observable."""
+
+import numpy as np
+
+from catsieve.stats.arrays import Floats
+from catsieve.stats.mixture import Model
+from catsieve.stats.shapes import Guess
+
+_PEAKS = 3
+
+
+def starts(model: Model, counts: Floats) -> list[Floats]:
+    """Return a few distinct starts for the free parameters. Those the job gives are kept."""
+    mixture = model.mixture
+    found: dict[bytes, Floats] = {}
+    for guess in _guesses(counts, mixture.low, mixture.high):
+        share = counts.sum() / len(mixture.shapes)
+        own = [value for shape in mixture.shapes.values() for value in shape.starts(guess)]
+        guessed = dict(zip(mixture.names, [share] * len(mixture.shapes) + own, strict=True))
+        start = np.array(
+            [guessed[name] if f.start is None else f.start for name, f in model.free.items()]
+        )
+        start = np.clip(start, *model.bounds())
+        found[start.tobytes()] = start
+    return list(found.values())
+
+
+def _guesses(counts: Floats, low: float, high: float) -> list[Guess]:
+    step = (high - low) / len(counts)
+    x = low + step * (np.arange(len(counts)) + 0.5)
+    weights = np.maximum(counts, 0) + 1e-12
+    mean = np.average(x, weights=weights)
+    spread = max(np.sqrt(np.average((x - mean) ** 2, weights=weights)), 2 * step)
+    # Near the exponential with this mean, from flat to steep in either direction.
+    slope = (1 / (high - mean) - 1 / (mean - low)) * 1.25
+    peaks = [(low + step * centre, step * width) for centre, width in _peaks(counts)]
+    return [Guess(centre, width, slope) for centre, width in [*peaks, (mean, spread)]]
+
+
+def _peaks(counts: Floats) -> list[tuple[float, float]]:
+    """Return the centre and width, in bins, of the windows that most exceed both neighbours."""
+    below = np.concatenate([[0], np.cumsum(counts)])
+    found = []
+    for width in np.unique(np.geomspace(4, len(counts) // 3, 24).astype(int)):
+        first = np.arange(0, len(counts) - 3 * width + 1, max(width // 8, 1))
+        left, middle, right = np.diff(below[first + width * np.arange(4)[:, None]], axis=0)
+        sides = np.maximum(left, right)
+        excess = (middle - sides) / np.sqrt(np.abs(middle) + np.abs(sides) + 10)
+        best = int(np.argmax(excess))
+        # A window of about 3σ stands out most.
+        found.append((excess[best], first[best] + 1.5 * width, width / 3))
+    peaks: list[tuple[float, float]] = []
+    for _, centre, sigma in sorted(found, reverse=True):
+        if all(abs(centre - c) > 2 * s or not 1 / 3 < sigma / s < 3 for c, s in peaks):
+            peaks.append((centre, sigma))
+    return peaks[:_PEAKS]
