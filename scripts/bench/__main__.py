@@ -20,7 +20,7 @@ def main() -> None:
     for name in options.cases:
         case = CASES[name]
         rows = int(options.rows or inspect.signature(case).parameters["rows"].default)
-        print(f"{name}, {rows:,} rows: {case.__doc__}", flush=True)
+        print(f"{name}{f', {rows:,} rows' if rows else ''}: {case.__doc__}", flush=True)
         with TemporaryDirectory(prefix="catsieve-benchmark-") as work:
             case(Setup((options.data or Path(work)).resolve(), Path(work), options.rounds), rows)
 

@@ -57,4 +57,22 @@ def cube(setup: Setup, rows: int = 100_000_000) -> None:
     setup.check_cube("cube", totals, "duckdb_cube")
 
 
-CASES = {case.__name__: case for case in (cube,)}
+def one_file(setup: Setup, rows: int = 0) -> None:
+    """Peak memory on a single file of 2 GB and of 200 MB, in each streamed format."""
+    for suffix in ("parquet", "csv", "fits"):
+        commands, totals = {}, {}
+        for size in (2e9, 2e8):
+            path, totals[size] = catalogs.one_file(setup.work / f"{size}.{suffix}", size)
+            job = shipped("dr3_rvs_icrs.yaml", path)
+            job["selection"]["sky"]["order"] = 2  # so that the cube itself stays small
+            commands[f"{suffix}, {path.stat().st_size / 1e6:,.0f} MB"] = setup.job(
+                str(size), job, 0
+            )
+        race(commands, setup.rounds)
+        for size, expected in totals.items():
+            record = catsieve.open(setup.work / str(size)).record["selection"]
+            np.testing.assert_equal(record["rows"]["read"], expected["read"])
+            (setup.work / f"{size}.{suffix}").unlink()
+
+
+CASES = {case.__name__: case for case in (cube, one_file)}

@@ -9,7 +9,9 @@ from pathlib import Path
 import healpy
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
+from astropy.table import Table
 
 from catsieve.demo.stars import rvs_probability
 
@@ -30,7 +32,7 @@ def _crowding() -> np.ndarray:
     return np.cumsum(density) / density.sum()
 
 
-def _stars(path: Path, index: int, files: int, rows: int, positions: bool) -> dict[str, int]:
+def _stars(index: int, files: int, rows: int, positions: bool) -> tuple[pa.Table, dict[str, int]]:
     rng = np.random.default_rng([1, index])
     coarse = np.searchsorted(_crowding(), (index + np.sort(rng.random(rows))) / files)
     fine = np.sort((coarse << 2 * (20 - _ORDER)) + rng.integers(0, 4 ** (20 - _ORDER), rows))
@@ -49,10 +51,16 @@ def _stars(path: Path, index: int, files: int, rows: int, positions: bool) -> di
     }
     if positions:
         columns["ra"], columns["dec"] = healpy.pix2ang(2**20, fine, nest=True, lonlat=True)
-    pq.write_table(pa.table(columns), path, row_group_size=500_000, use_dictionary=False)
     c = g.astype(np.float64) - rp
     used = has_colour & (g >= 3) & (g < 20) & (c >= -2.5) & (c < 5.1)
-    return {"read": rows, "n": int(used.sum()), "k": int((used & has_velocity).sum())}
+    totals = {"read": rows, "n": int(used.sum()), "k": int((used & has_velocity).sum())}
+    return pa.table(columns), totals
+
+
+def _part(path: Path, make, *arguments) -> dict[str, int]:
+    table, totals = make(*arguments)
+    pq.write_table(table, path, row_group_size=500_000, use_dictionary=False)
+    return totals
 
 
 def _made(folder: Path, rows: int, make, *options) -> tuple[Path, dict[str, int]]:
@@ -63,7 +71,13 @@ def _made(folder: Path, rows: int, make, *options) -> tuple[Path, dict[str, int]
         with ProcessPoolExecutor() as pool:
             parts = [
                 pool.submit(
-                    make, folder / f"part.{i}.parquet", i, files, (rows + i) // files, *options
+                    _part,
+                    folder / f"part.{i}.parquet",
+                    make,
+                    i,
+                    files,
+                    (rows + i) // files,
+                    *options,
                 )
                 for i in range(files)
             ]
@@ -75,3 +89,18 @@ def _made(folder: Path, rows: int, make, *options) -> tuple[Path, dict[str, int]
 def stars(home: Path, rows: int, *, positions: bool = False) -> tuple[Path, dict[str, int]]:
     """Return Gaia-like files in order of pixel, with the rows `read`, `n` and `k` of their cube."""
     return _made(home / f"{'placed' if positions else 'stars'}-{rows}", rows, _stars, positions)
+
+
+def one_file(path: Path, size: float) -> tuple[Path, dict[str, int]]:
+    """Write stars as a single file of about `size` bytes; in Parquet, as one row group."""
+    rows = int(size / {".parquet": 30, ".csv": 73, ".fits": 36}[path.suffix])
+    files = -(-rows // FILE_ROWS)
+    parts = [_stars(index, files, rows // files, True) for index in range(files)]
+    table = pa.concat_tables([part for part, _ in parts])
+    if path.suffix == ".parquet":
+        pq.write_table(table, path, row_group_size=len(table), use_dictionary=False)
+    elif path.suffix == ".csv":
+        pyarrow.csv.write_csv(table, path)
+    else:
+        Table({name: table[name].to_numpy() for name in table.column_names}).write(path)
+    return path, sum((Counter(totals) for _, totals in parts), Counter())

@@ -7,6 +7,7 @@ from catsieve.errors import CatsieveError, DataError, FitError, JobError, RunErr
 from catsieve.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from catsieve.pipeline.copying import convert
     from catsieve.pipeline.run import check, run
     from catsieve.results.result import Result, open
     from catsieve.results.selection import SelectionFunction
@@ -23,6 +24,7 @@ __all__ = [
     "SelectionFunction",
     "__version__",
     "check",
+    "convert",
     "open",
     "run",
 ]
@@ -30,6 +32,7 @@ __all__ = [
 # Imported on first use, so that `catsieve --help` and each worker start quickly.
 _HOMES = {
     "check": "pipeline.run",
+    "convert": "pipeline.copying",
     "run": "pipeline.run",
     "open": "results.result",
     "Result": "results.result",

@@ -31,6 +31,28 @@ _workers = click.option(
 )
 
 
+_scheduler = click.option(
+    "--scheduler", metavar="ADDRESS", help="Use a Dask cluster that is running."
+)
+_overwrite = click.option(
+    "--overwrite", is_flag=True, help="Recompute, and replace earlier output."
+)
+
+
+def _settings(context: object, option: object, pairs: tuple[str, ...]) -> dict[str, Any] | None:
+    split = (pair.partition("=") for pair in pairs)
+    return {key: int(value) if value.isdecimal() else value for key, _, value in split} or None
+
+
+_read = click.option(
+    "--read",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_settings,
+    help="A setting of a job's `read` section, such as header=3 or decimal=,",
+)
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="catsieve")
 @_debug
@@ -65,6 +87,42 @@ def _command(function: Callable[..., None]) -> click.Command:
 
 
 @_command
+@click.argument("catalog", nargs=-1, required=True)
+@_read
+def inspect(catalog: tuple[str, ...], read: dict[str, Any] | None) -> None:
+    """Print the files, rows, columns, types and units of CATALOG."""
+    from catsieve.survey.inspect import inspect
+
+    _say(inspect(catalog, read))
+
+
+@_command
+@click.argument("kind", type=click.Choice(["selection", "sweights"]))
+@click.argument("catalog", nargs=-1, required=True)
+@_read
+def init(kind: str, catalog: tuple[str, ...], read: dict[str, Any] | None) -> None:
+    """Print a commented starter job for CATALOG."""
+    from catsieve.survey.starter import starter
+
+    _say(starter(kind, catalog, read))
+
+
+@_command
+@click.argument("source", nargs=-1, required=True)
+@click.argument("folder", metavar="DIR")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy only these columns.")
+@_read
+@_workers
+@_scheduler
+@_overwrite
+def convert(source: tuple[str, ...], folder: str, **options: Any) -> None:
+    """Copy the catalog SOURCE to checksummed, well-sized Parquet files in DIR."""
+    from catsieve.pipeline.copying import convert
+
+    _say(str(convert(source, folder, **options)))
+
+
+@_command
 @click.argument("job")
 def check(job: str) -> None:
     """Validate JOB against its catalog and print the plan, without a scan."""
@@ -76,12 +134,13 @@ def check(job: str) -> None:
 @_command
 @click.argument("job")
 @_workers
-@click.option("--scheduler", metavar="ADDRESS", help="Use a Dask cluster that is running.")
+@_scheduler
 @click.option("--output", metavar="DIR", help="Write here, and not to the job's `output`.")
-@click.option("--overwrite", is_flag=True, help="Recompute, and replace an earlier result.")
+@_overwrite
 def run(job: str, output: str | None, overwrite: bool, **where: Any) -> None:
     """Run JOB and print the summary of its result."""
     from catsieve.engine.engine import Placement
+    from catsieve.pipeline.copying import UP_TO_DATE
     from catsieve.pipeline.run import execute
     from catsieve.plan.plan import make_plan
 
@@ -89,7 +148,7 @@ def run(job: str, output: str | None, overwrite: bool, **where: Any) -> None:
     result, computed = execute(make_plan(job, output), placement, overwrite=overwrite)
     _say(result.summary())
     if not computed:
-        _say("It is up to date, so nothing was run. --overwrite recomputes it.")
+        _say(UP_TO_DATE)
 
 
 @_command

@@ -51,3 +51,7 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
         return "There are none."
     more = f", and {len(names) - 20} more" if len(names) > 20 else ""
     return f"Choose from {quoted(names[:20])}{more}."
+
+
+def missing_extra(purpose: str, extra: str) -> JobError:
+    return JobError(f'{purpose} needs an extra. Install it with: pip install "catsieve[{extra}]"')

@@ -1,101 +1,158 @@
 """A catalog: files that share their columns, though perhaps not in type or letter case."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 import pyarrow as pa
 
-from catsieve.catalog import parquet
+from catsieve.catalog import formats, hive
 from catsieve.catalog.chunks import Chunk, Piece, group, spans
-from catsieve.catalog.source import File, Source, reading
+from catsieve.catalog.files import File, is_remote, reading
+from catsieve.catalog.find import find
+from catsieve.catalog.hats import Hats
+from catsieve.catalog.layout import Keys, Layout
+from catsieve.catalog.source import Source, fact
+from catsieve.catalog.units import same_unit
 from catsieve.errors import DataError
 from catsieve.expression.tree import Rows
-
-
-@dataclass
-class _Layout:
-    """The files that share one schema: the first of them, and their name for each column."""
-
-    first: Source
-    names: dict[str, str]
+from catsieve.job.read import ReadSection
 
 
 class Catalog:
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = sources
         self.rows = sum(source.rows for source in sources)
+        self.counted = all(source.counted for source in sources)
+        self.warnings = [source.warning for source in sources if source.warning]
         # A file with no rows often has no types either, and so gets no say.
-        self._filled = [source for source in sources if source.rows] or [sources[0]]
-        self._layouts: dict[int, _Layout] = {}
-        for source in self._filled:
-            self._layouts.setdefault(id(source.schema), _Layout(source, {}))
+        filled = [source for source in sources if source.rows] or [sources[0]]
+        layouts: dict[object, Layout] = {}
+        self._members: list[tuple[Source, Layout, Keys]] = []
+        for source, keys in zip(filled, hive.keys_of([s.file.path for s in filled]), strict=True):
+            if (kind := (id(source.schema), *keys)) not in layouts:
+                layouts[kind] = Layout(source, keys)
+            self._members.append((source, layouts[kind], keys))
+        self._layouts = list(layouts.values())
         self.columns = self._match_names()
+        self._check_hats_rows()
 
     @classmethod
-    def open(cls, files: Sequence[File]) -> "Catalog":
+    def find(
+        cls, patterns: Sequence[str], folder: os.PathLike[str], read: ReadSection | None = None
+    ) -> "Catalog":
+        return cls.open(find(patterns, folder, read.format if read else None), read)
+
+    @classmethod
+    def open(cls, files: Sequence[File], read: ReadSection | None = None) -> "Catalog":
         schemas: dict[bytes, pa.Schema] = {}
+        settings = read or ReadSection()
 
         def describe(file: File) -> Source:
-            with reading(file.path):
-                source = parquet.describe(file)
+            with reading(file.name):
+                source = formats.describe(file, settings)
             # Equal schemas become one object, which keeps 100,000 files small.
             key = source.schema.serialize().to_pybytes()
             source.schema = schemas.setdefault(key, source.schema)
             return source
 
-        with ThreadPoolExecutor(8) as pool:
+        pool = ThreadPoolExecutor(16 if is_remote(files[0].path) else min(pa.cpu_count(), 16))
+        try:
             return cls(list(pool.map(describe, files)))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _match_names(self) -> list[str]:
         """Treat names that differ in case as one column, unless some file holds both."""
         exact = set()
-        for layout in self._layouts.values():
-            folded = Counter(name.casefold() for name in layout.first.schema.names)
+        for layout in self._layouts:
+            folded = Counter(name.casefold() for name in set(layout.schema.names))
             exact |= {name for name, count in folded.items() if count > 1}
         columns: dict[str, str] = {}
-        for layout in self._layouts.values():
-            for own in layout.first.schema.names:
+        for layout in self._layouts:
+            for own in layout.schema.names:
                 key = own if own.casefold() in exact else own.casefold()
                 layout.names[columns.setdefault(key, own)] = own
         return list(columns.values())
 
+    def _check_hats_rows(self) -> None:
+        tables = defaultdict(list)
+        for source in self.sources:
+            tables[source.file.hats].append(source.rows)
+        for hats, rows in tables.items():
+            if hats and len(rows) == hats.files and hats.rows not in (None, sum(rows)):
+                raise DataError(
+                    f"{hats.folder} has {sum(rows):,} rows, but its hats_nrows says "
+                    f"{hats.rows:,}. Copy the catalog again."
+                )
+
+    @property
+    def hats(self) -> Hats | None:
+        """The HATS properties, if every file has them and they agree on the columns."""
+        tables = {source.file.hats for source in self.sources}
+        meanings = {table and (table.ra, table.dec, table.index, table.order) for table in tables}
+        return tables.pop() if len(meanings) == 1 else None
+
     @cached_property
     def root(self) -> str:
         """The deepest folder that holds every file."""
-        return os.path.commonpath([os.path.dirname(source.file.path) for source in self.sources])
+        folders = [source.file.path.split("/")[:-1] for source in self.sources]
+        shared = takewhile(lambda level: len(set(level)) == 1, zip(*folders, strict=False))
+        return "/".join(level[0] for level in shared)
 
     def label(self, file: File) -> str:
-        return file.path[len(self.root) :].lstrip("/")
+        return file.name.removeprefix(f"{self.root}/") if self.root else file.name
 
-    def fields(self, column: str) -> Iterator[tuple[str, pa.Field]]:
-        """Yield each form that a column takes, with a file that has it in that form."""
-        for layout in self._layouts.values():
-            path, schema = layout.first.file.path, layout.first.schema
-            places = schema.get_all_field_indices(layout.names.get(column, column))
+    def fields(self, column: str) -> dict[str, pa.Field]:
+        """Return each form that a column takes, by the name of a file that has it in that form."""
+        forms = {}
+        for layout in self._layouts:
+            places = layout.schema.get_all_field_indices(layout.names.get(column, column))
             if len(places) != 1:
                 fault = "more than one column" if places else "no column"
-                raise DataError(f'{path} has {fault} "{column}". Mend the file, or leave it out.')
-            yield path, schema.field(places[0])
+                raise DataError(
+                    f'{layout.example} has {fault} "{column}". Mend the file, or leave it out.'
+                )
+            forms[layout.example] = layout.schema.field(places[0])
+        return forms
+
+    def forms(self, column: str) -> list[pa.Field | None]:
+        """Return a column's form in each distinct schema, and None where it is absent."""
+        return [
+            next((f for f in layout.schema if f.name == layout.names.get(column)), None)
+            for layout in self._layouts
+        ]
+
+    def unit(self, column: str) -> str:
+        """Return the unit that the files state, if they do. They must agree."""
+        stated = {fact(form, "unit"): file for file, form in self.fields(column).items()}
+        stated.pop("", None)
+        first = next(iter(stated), "")
+        for other, file in stated.items():
+            if not same_unit(first, other):
+                raise DataError(
+                    f'"{column}" is in {first} in {stated[first]}, but in {other} in {file}. '
+                    "Bring the files to one unit."
+                )
+        return first
 
     def blanks(self, columns: Iterable[str]) -> Iterator[Rows]:
         """Yield a batch of no rows for each distinct schema, to try expressions on."""
-        types = {name: [field.type for _, field in self.fields(name)] for name in columns}
-        for index, layout in enumerate(self._layouts.values()):
-            arrays = {name: pa.nulls(0, kinds[index]) for name, kinds in types.items()}
-            yield Rows(arrays, 0, layout.first.file.path)
+        forms = {name: self.fields(name) for name in columns}
+        for file in (layout.example for layout in self._layouts):
+            yield Rows(
+                {name: pa.nulls(0, form[file].type) for name, form in forms.items()}, 0, file
+            )
 
     @cached_property
     def chunks(self) -> list[Chunk]:
         return group(
             [
-                Piece(
-                    source, self.label(source.file), self._layouts[id(source.schema)].names, *span
-                )
-                for source in self._filled
+                Piece(source, self.label(source.file), layout, keys, *span)
+                for source, layout, keys in self._members
                 for span in spans(source)
             ]
         )

@@ -1,10 +1,12 @@
 """Chunks: the units of work, the same for any number of workers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from catsieve.catalog.source import Source, reading
+from catsieve.catalog.files import reading
+from catsieve.catalog.layout import Keys, Layout
+from catsieve.catalog.source import Source
 from catsieve.errors import DataError
 from catsieve.expression.tree import Rows
 
@@ -18,23 +20,22 @@ class Piece:
 
     source: Source
     label: str  # what `source_file` calls it
-    names: Mapping[str, str]  # the file's own name for each column of the catalog
+    layout: Layout
+    keys: Keys
     start: int
     stop: int
 
-    def batches(self, columns: Sequence[str]) -> Iterator[Rows]:
+    def batches(self, columns: Sequence[str]) -> Generator[Rows, None, None]:
         file, row = self.source.file, self.start
-        own = [self.names[name] for name in columns]
         file.check_unchanged()
-        with reading(file.path):
-            for length, arrays in self.source.read(own, self.start, self.stop):
-                named = {name: arrays[self.names[name]] for name in columns}
-                yield Rows(named, length, self.label, row)
+        with reading(file.name):
+            for length, arrays in self.layout.read(self.source, self.keys, columns, row, self.stop):
+                yield Rows(arrays, length, self.label, row)
                 row += length
         file.check_unchanged()
-        if row != self.stop:
+        if self.source.counted and row != self.stop:
             raise DataError(
-                f"{file.path} is damaged: it gave {row - self.start:,} rows where it promised "
+                f"{file.name} is damaged: it gave {row - self.start:,} rows where it promised "
                 f"{self.stop - self.start:,}."
             )
 
@@ -54,7 +55,7 @@ class Chunk:
 
     def __str__(self) -> str:
         first, more = self.pieces[0], len(self.pieces) - 1
-        text = f"{first.source.file.path}, rows {first.start:,} to {first.stop:,}"
+        text = f"{first.source.file.name}, rows {first.start:,} to {first.stop:,}"
         return f"{text}, and the next {more} file(s)" if more else text
 
 

@@ -1,25 +1,41 @@
 """From the folders, files and globs of a job to its files, each once and in natural order."""
 
-import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cache
 
-from catsieve.catalog.source import File, reading
+from catsieve.catalog import hats
+from catsieve.catalog.files import File, absolute, is_remote, reading, store_of
+from catsieve.catalog.formats import format_of
 from catsieve.errors import JobError
 
-_SUFFIXES = (".parquet", ".parq", ".pq")
+_WILD = re.compile(r"[*?\[]")
+_TABLE = re.compile(r"(.*\.(?:root|fits?|vot|votable|xml)(?:\.\w+)?):(.+)", re.IGNORECASE)
 
 
-def find(patterns: Sequence[str], folder: Path) -> list[File]:
-    files: dict[str, File] = {}
+def find(
+    patterns: Sequence[str], folder: os.PathLike[str], format: str | None = None
+) -> list[File]:
+    files: dict[object, File] = {}
     for pattern in patterns:
-        paths = sorted(_matches(os.path.expanduser(pattern), folder), key=_natural)
+        whole, table = absolute(pattern, folder), ""
+        with reading(whole):
+            if (named := _TABLE.fullmatch(whole)) and not store_of(whole).exists(whole):
+                whole, table = named.groups()
+            search = _Search(whole, format)
+            paths = sorted(set(search.paths()), key=_natural)
         if not paths:
-            raise JobError(f'"{pattern}" matches no catalog file, looking from {folder}.')
-        for path in paths:
-            files.setdefault(os.path.realpath(path), File.at(path))
+            looking = "" if pattern.startswith(whole) else f", looking at {whole}"
+            raise JobError(f'"{pattern}" matches no catalog file{looking}.')
+        with ThreadPoolExecutor(16) as pool:
+            found = list((pool.map if is_remote(whole) else map)(File.at, paths))
+        for file in found:
+            key = search.store.identity(file.path), table
+            files.setdefault(key, replace(file, table=table, hats=search.hats_of(file.path)))
     return list(files.values())
 
 
@@ -28,26 +44,111 @@ def _natural(path: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], path
 
 
-def _matches(pattern: str, folder: Path) -> Iterator[str]:
-    if os.path.lexists(folder / pattern):
-        found = [pattern]
-    else:
-        found = glob.glob(pattern, root_dir=folder, recursive=True)
-    for name in found:
-        path = os.path.abspath(folder / name)
-        yield from _walk(path, set()) if os.path.isdir(path) else [path]
+def _is_aside(name: str, *, is_folder: bool) -> bool:
+    """Say whether this is a side file, such as `_SUCCESS`, `_temporary/` or Excel's `~$a.csv`."""
+    return name.startswith((".", "_", "~$")) and not (is_folder and "=" in name)
 
 
-def _walk(folder: str, seen: set[str]) -> Iterator[str]:
-    if (real := os.path.realpath(folder)) in seen:
-        return
-    seen.add(real)
-    with reading(folder):
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.name.startswith((".", "_")):
-            continue
-        if entry.is_dir():
-            yield from _walk(entry.path, seen)
-        elif entry.name.lower().endswith(_SUFFIXES):
-            yield entry.path
+class _Search:
+    """The files that one folder, file or glob stands for."""
+
+    def __init__(self, pattern: str, format: str | None) -> None:
+        self.store = store_of(pattern)
+        self._pattern, self._format = pattern, format
+        self._seen: set[object] = set()
+        self._partitions = cache(hats.partitions)
+        self._is_result = cache(self._holds_result)
+
+    def paths(self) -> list[str]:
+        if self.store.exists(self._pattern):
+            if not self.store.is_folder(self._pattern):
+                return [self._pattern]
+            if self._is_result(self._pattern):
+                raise JobError(
+                    f"{self._pattern} is a result. Name a folder in it, such as weights."
+                )
+            found = list(self._walk(self._pattern))
+        else:
+            found = list(self._glob())
+        kept = [path for path in found if self._table_of(path) is None or self.hats_of(path)]
+        kinds = {format_of(path): path for path in kept if format_of(path)}
+        if len(kinds) > 1:
+            one, other, *_ = kinds.values()
+            raise JobError(
+                f"{self._pattern} mixes formats, as in {one} and {other}, which may be copies of "
+                "one table. Name the files with a glob, such as *.parquet, or a list of globs."
+            )
+        return kept
+
+    def _table_of(self, path: str) -> dict[str, hats.Hats] | None:
+        above, dataset, _ = path.rpartition("/dataset/")
+        return self._partitions(above if dataset else path.rpartition("/")[0])
+
+    def hats_of(self, path: str) -> hats.Hats | None:
+        return (self._table_of(path) or {}).get(path)
+
+    def _holds_result(self, folder: str) -> bool:
+        if not self.store.exists(record := f"{folder}/result.json"):
+            return False
+        with self.store.open(record) as file:
+            return b'"catsieve_format"' in file.read(100)
+
+    def _is_data(self, path: str) -> bool:
+        if found := format_of(path):
+            return self._format in (None, found)
+        if "." in path.rpartition("/")[2]:
+            return False
+        # Hive and Athena write Parquet with no suffix. A dangling link fails here, by name.
+        with reading(path), self.store.open(path) as file:
+            return file.read(4) == b"PAR1"
+
+    def _glob(self) -> Iterator[str]:
+        parts = self._pattern.split("/")
+        first = next((at for at, part in enumerate(parts) if _WILD.search(part)), None)
+        if first is not None and self.store.exists(base := "/".join(parts[:first]) or "/"):
+            yield from self._expand(base.rstrip("/"), tuple(parts[first:]))
+
+    def _expand(self, folder: str, parts: tuple[str, ...]) -> Iterator[str]:
+        """Match a glob. Python's own follows loops of links, and passes over unreadable folders."""
+        part, rest = parts[0], parts[1:]
+        entries = self._entries(folder, parts)
+        if part == "**":
+            if entries and not self._is_result(folder):
+                yield from self._expand(folder, rest or ("*",))
+                for name in entries:
+                    if entries[name] and not _is_aside(name, is_folder=True):
+                        yield from self._expand(f"{folder}/{name}", parts)
+            return
+        # A name that exists is meant literally, even if it is `runs [old]`.
+        names = [part] if part in entries else [n for n in entries if fnmatchcase(n, part)]
+        for name in names:
+            path, is_folder = f"{folder}/{name}", entries[name]
+            if _is_aside(name, is_folder=is_folder) and name[0] != part[0]:
+                continue
+            if is_folder:
+                yield from self._expand(path, rest) if rest else self._walk(path)
+            elif not rest and (not part.endswith("*") or self._is_data(path)):
+                yield path
+
+    def _entries(self, folder: str, purpose: object = None) -> dict[str, bool]:
+        """Return what a folder holds, or nothing if a link has led here before."""
+        with reading(folder):
+            if (visit := (self.store.identity(folder or "/"), purpose)) in self._seen:
+                return {}
+            self._seen.add(visit)
+            return dict(sorted(self.store.entries(folder or "/").items()))
+
+    def _walk(self, folder: str) -> Iterator[str]:
+        entries = self._entries(folder)
+        if "result.json" in entries and self._is_result(folder):
+            return
+        if entries.keys() & hats.MARKERS and (files := self._partitions(folder)) is not None:
+            yield from files
+            return
+        for name, is_folder in entries.items():
+            if _is_aside(name, is_folder=is_folder):
+                continue
+            if is_folder:
+                yield from self._walk(f"{folder}/{name}")
+            elif self._is_data(f"{folder}/{name}"):
+                yield f"{folder}/{name}"

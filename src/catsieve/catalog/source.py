@@ -1,63 +1,86 @@
 """One file of a catalog, and what every format's reader must do with it."""
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from catsieve.errors import CatsieveError, DataError
+from catsieve.catalog.files import File
+from catsieve.errors import JobError, suggestion
 
 BATCH_ROWS = 65_536
 
 Arrays = dict[str, pa.Array]
 Batch = tuple[int, Arrays]  # with the number of rows, since a job may need no column at all
 
-
-@dataclass(frozen=True)
-class File:
-    """A file, as it was when it was found."""
-
-    path: str
-    size: int
-    modified: int
-
-    @classmethod
-    def at(cls, path: str) -> "File":
-        with reading(path):
-            status = os.stat(path)
-        return cls(path, status.st_size, status.st_mtime_ns)
-
-    def check_unchanged(self) -> None:
-        now = File.at(self.path)
-        if (now.size, now.modified) != (self.size, self.modified):
-            raise DataError(f"{self.path} changed during the run. Run again once it is complete.")
-
-
-@contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Name the file in whatever a reading library raises."""
-    try:
-        yield
-    except (CatsieveError, MemoryError):
-        raise
-    except Exception as error:
-        reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-        raise DataError(
-            f"{name} cannot be read: {reason.rstrip('.')}. Mend the file, or leave it out."
-        ) from error
+# The type of a column, such as one of C++ objects, that no reader turns into Arrow.
+UNREADABLE = pa.large_list(pa.null())
 
 
 @dataclass
 class Source:
-    """A file whose header has been read."""
+    """A file whose header has been read. Struct fields are columns, named `a.b`."""
 
     file: File
     schema: pa.Schema
     rows: int
     cuts: Sequence[int] = ()  # the rows, other than 0, at which reading can start
+    counted: bool = True  # if not, `rows` is an estimate and there are no cuts
+    warning: str = ""
+    hint: str = ""  # for when a job names a column that is not there
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
         """Yield the rows `[start, stop)`, each of which is a cut or an end of the file."""
         raise NotImplementedError
+
+
+def field(name: str, kind: pa.DataType, unit: object = None, note: str = "") -> pa.Field:
+    """Return a column's description. The note explains its type, if that must be refused."""
+    facts = {"unit": str(unit or "").strip(), "note": note}
+    return pa.field(name, kind, metadata={k: text for k, text in facts.items() if text} or None)
+
+
+def fact(column: pa.Field, key: str) -> str:
+    return (column.metadata or {}).get(key.encode(), b"").decode(errors="replace")
+
+
+def leaves(column: pa.Field) -> list[pa.Field]:
+    if not pa.types.is_struct(column.type):
+        return [column]
+    return [leaf for child in column.flatten() for leaf in leaves(child)]
+
+
+def flattened(name: str, array: pa.Array) -> Arrays:
+    """Return the arrays of `leaves`. A field is null where its struct is."""
+    if not pa.types.is_struct(array.type):
+        return {name: array}
+    arrays: Arrays = {}
+    for child, values in zip(array.type, array.flatten(), strict=True):
+        arrays |= flattened(f"{name}.{child.name}", values)
+    return arrays
+
+
+def choose_table(file: File, names: Sequence[str]) -> int:
+    """Return which of a file's tables is meant: its only one, or the one named after a colon."""
+    folded = [name.casefold() for name in names]
+    if not names:
+        raise ValueError("it holds no table")
+    if file.table in names:
+        return names.index(file.table)
+    if folded.count(file.table.casefold()) == 1:
+        return folded.index(file.table.casefold())
+    if file.table:
+        raise JobError(f'{file.path} has no table "{file.table}". {suggestion(file.table, names)}')
+    if len(names) > 1:
+        raise JobError(
+            f"{file.path} holds {len(names)} tables. Name one after a colon, as in "
+            f"{file.path}:{names[0]}. {suggestion('', names)}"
+        )
+    return 0
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """Return names for tables, in which their number from 1 replaces a blank or repeated one."""
+    return [
+        name if name and names.count(name) == 1 else str(at) for at, name in enumerate(names, 1)
+    ]

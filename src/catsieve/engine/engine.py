@@ -39,11 +39,19 @@ class Executor(Protocol):
     def map(self, function: Callable[[Any], _T], items: Sequence[Any]) -> Iterator[tuple[int, _T]]:
         """Yield each item's index with its result, in any order."""
 
+    def compute(self, delayed: Sequence[Any]) -> None:
+        """Run the tasks of a user's Dask collection."""
+
 
 class _InProcess:
     def map(self, function: Callable[[Any], _T], items: Sequence[Any]) -> Iterator[tuple[int, _T]]:
         for index, item in enumerate(items):
             yield index, function(item)
+
+    def compute(self, delayed: Sequence[Any]) -> None:
+        from dask.base import compute
+
+        compute(*delayed, scheduler="synchronous")
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,13 @@ class Engine:
         results = dict(self._tracked(title, function, items, [1] * len(items), "parts"))
         return [results[index] for index in range(len(items))]
 
+    def each_partition(self, frame: Any, function: Callable[[int, Any], object]) -> None:
+        """Call a function with the number and the content of each partition of a Dask DataFrame."""
+        from dask.delayed import delayed
+
+        task = delayed(function, pure=False)
+        self.executor.compute([task(index, part) for index, part in enumerate(frame.to_delayed())])
+
     def _tracked(
         self,
         title: str,
@@ -82,7 +97,7 @@ class Engine:
 
 
 @contextmanager
-def start(placement: Placement, tasks: int) -> Iterator[Engine]:
+def start(placement: Placement, tasks: int | None) -> Iterator[Engine]:
     """Yield an engine, and afterwards stop whatever was started for it."""
     client = placement.client
     if client is None and placement.workers is None and placement.scheduler is None:
@@ -99,7 +114,7 @@ def start(placement: Placement, tasks: int) -> Iterator[Engine]:
         else:
             from catsieve.engine.local import local_cluster
 
-            count = placement.workers or min(_usable_cores(), tasks)
+            count = placement.workers or min(_usable_cores(), tasks or sys.maxsize)
             executor = stack.enter_context(local_cluster(count))
         yield Engine(executor, placement.progress)
 

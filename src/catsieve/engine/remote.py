@@ -37,7 +37,13 @@ class OnCluster:
         # A key that repeats can be answered from an earlier run, on files since rewritten.
         token = uuid.uuid4().hex
         keys = [f"catsieve-{token}-{index}" for index in range(len(items))]
-        pending = dict(enumerate(self.client.map(function, items, key=keys)))
+        return self._gather(dict(enumerate(self.client.map(function, items, key=keys))), items)
+
+    def compute(self, delayed: Sequence[Any]) -> None:
+        names = [f"partition {index}" for index in range(len(delayed))]
+        list(self._gather(dict(enumerate(self.client.compute(list(delayed)))), names))
+
+    def _gather(self, pending: dict[int, Any], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         done: queue.SimpleQueue[int] = queue.SimpleQueue()
         for index, future in pending.items():
             future.add_done_callback(lambda _, index=index: done.put(index))

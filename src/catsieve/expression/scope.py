@@ -10,7 +10,8 @@ from catsieve.expression.tree import Column, Expression
 class Scope:
     """The catalog's columns and, in front of them, the job's own."""
 
-    def __init__(self, columns: Iterable[str]) -> None:
+    def __init__(self, columns: Iterable[str], hint: str = "") -> None:
+        self._hint = hint
         self._names: dict[str, Expression] = {name: Column(name) for name in columns}
 
     def define(self, name: str, expression: Expression) -> None:
@@ -24,7 +25,8 @@ class Scope:
         if len(matches) > 1:
             raise JobError(f'"{name}" could mean {quoted(matches)}. Write it in its exact case.')
         if not matches:
-            raise JobError(f'the catalog has no column "{name}". {suggestion(name, self._names)}')
+            mend = f"{suggestion(name, self._names)} {self._hint}".strip()
+            raise JobError(f'the catalog has no column "{name}". {mend}')
         return self._names[matches[0]]
 
     def parse(self, text: str) -> Expression:

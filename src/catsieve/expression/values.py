@@ -98,12 +98,15 @@ def from_arrow(array: pa.Array) -> Values:
         words = _words(array.dictionary)
         picked = words.take(np.where(codes.present(), codes.data, 0))
         return masked(picked.data, picked.present() & codes.present())
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        return (
-            from_arrow(array.dictionary_encode())
-            if array.null_count < len(array)
-            else (Values(np.full(len(array), ""), np.zeros(len(array), np.bool_)))
-        )
+    if isinstance(kind, pa.BaseExtensionType):
+        return from_arrow(array.storage)
+    if pa.types.is_decimal(kind):
+        # Through text, since Arrow's own cast misses the nearest float.
+        return from_arrow(array.cast(pa.string()).cast(pa.float64() if kind.scale else pa.int64()))
+    if _is_text(kind):
+        if array.null_count == len(array):
+            return Values(np.full(len(array), ""), np.zeros(len(array), np.bool_))
+        return from_arrow(array.cast(pa.large_string()).dictionary_encode())
     validity, buffer = array.buffers()[0], array.buffers()[-1] or pa.py_buffer(b"")
     if pa.types.is_boolean(kind):
         data = _bits(array, buffer)
@@ -112,14 +115,19 @@ def from_arrow(array: pa.Array) -> Values:
         dtype = np.dtype(f"{letter}{kind.byte_width}")
         data = np.frombuffer(buffer, dtype, len(array), array.offset * kind.byte_width)
     else:
-        raise JobError(f"an expression cannot use a column of type {kind}.")
+        held = "a list in each row" if kind.num_fields else f"values of type {kind}"
+        raise JobError(f"an expression needs a number or text in each row, but got {held}.")
     return masked(data, _bits(array, validity)) if array.null_count else Values(data)
 
 
+def _is_text(kind: pa.DataType) -> bool:
+    return kind.num_fields == 0 and any(word in str(kind) for word in ("string", "binary"))
+
+
 def _words(dictionary: pa.Array) -> Values:
-    if not (pa.types.is_string(dictionary.type) or pa.types.is_large_string(dictionary.type)):
+    if not _is_text(dictionary.type):
         return from_arrow(dictionary)
-    words = dictionary.to_pylist()
+    words = dictionary.cast(pa.large_string()).to_pylist()
     return masked(np.array([word or "" for word in words]), [word is not None for word in words])
 
 

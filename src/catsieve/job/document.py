@@ -34,9 +34,9 @@ class Document:
     content: Any
 
     @classmethod
-    def of(cls, source: JobLike) -> "Document":
+    def of(cls, source: JobLike, name: str = "the job") -> "Document":
         if isinstance(source, Mapping):
-            return cls("the job", Path.cwd(), source)
+            return cls(name, Path.cwd(), source)
         if not isinstance(source, str | os.PathLike):
             raise JobError(f"a job is a path or a dict, but got {type(source).__name__}.")
         path = Path(source).expanduser()

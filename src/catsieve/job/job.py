@@ -6,12 +6,14 @@ from typing import Any
 from pydantic import Field
 
 from catsieve.job.base import Section, Sql, Texts, problem
+from catsieve.job.read import ReadSection
 from catsieve.job.selection import SelectionSection
 from catsieve.job.sweights import SWeightsSection
 
 
 class Job(Section):
     catalog: Texts = ()
+    read: ReadSection | None = None
     columns: dict[str, Sql] = Field(default_factory=dict)
     where: Sql | None = None
     sweights: SWeightsSection | None = None

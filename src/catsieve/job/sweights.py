@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
 
 from catsieve.errors import quoted, suggestion
 from catsieve.job.base import Name, Number, Range, Section, Sql, Texts, problem, refuse_unknown
+from catsieve.job.read import ReadSection
 from catsieve.stats.mixture import Free, Mixture, Model
 from catsieve.stats.shapes import SHAPES, Shape, Table
 
@@ -46,6 +47,7 @@ class Component(Section):
 
     shape: str
     file: str | None = None
+    read: ReadSection | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -53,7 +55,7 @@ class Component(Section):
         if isinstance(given, dict) and isinstance(shape := given.get("shape"), str):
             if shape not in SHAPES:
                 raise problem(f'unknown shape "{shape}". {suggestion(shape, SHAPES)}', "shape")
-            own = ["file"] if shape == "table" else SHAPES[shape].parameters
+            own = ["file", "read"] if shape == "table" else SHAPES[shape].parameters
             refuse_unknown(given, ["shape", "yield", *own], f"{shape} parameter")
         return given
 

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catsieve.catalog.source import reading
+from catsieve.catalog.files import reading
 from catsieve.cube.grid import Grid
 from catsieve.cube.sparse import Cube
 from catsieve.passes.scratch import Staging

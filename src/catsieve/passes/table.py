@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +11,12 @@ import pyarrow.parquet as pq
 from catsieve.errors import DataError
 from catsieve.expression.tree import Column, Expression, Rows
 from catsieve.expression.values import Values, to_arrow
+from catsieve.passes.base import Sums
 from catsieve.passes.scratch import Staging, settle, writing
 
 _GROUP_ROWS = 1 << 19
+_GROUP_BYTES = 64 << 20
+_FILE_BYTES = 512 << 20  # before compression
 
 ORIGIN = ("source_file", "source_row")
 
@@ -29,58 +33,109 @@ class Kept:
     """A column that is copied to the output, in a type that suits every file."""
 
     expression: Expression
-    type: pa.DataType
+    field: pa.Field
+
+    def array(self, rows: Rows) -> pa.Array:
+        array = column_of(self.expression, rows)
+        try:
+            return array if array.type == self.field.type else array.cast(self.field.type)
+        except pa.ArrowInvalid as error:
+            raise DataError(
+                f'"{self.field.name}" does not fit the other files\' type: {error}'
+            ) from error
+
+
+def origin(rows: Rows) -> dict[str, pa.Array]:
+    """Return the file and the row that each row came from."""
+    text = rows.file.encode(errors="replace")
+    offsets = pa.py_buffer(np.array([0, len(text)], np.int32))
+    label = pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(text)])
+    codes = to_arrow(Values(np.zeros(rows.length, np.int32)), rows.length)
+    numbers = to_arrow(Values(np.arange(rows.start, rows.start + rows.length)), rows.length)
+    return dict(
+        zip(
+            ORIGIN, [pa.DictionaryArray.from_arrays(codes, label, safe=False), numbers], strict=True
+        )
+    )
 
 
 class PartWriter:
-    """Writes a chunk's part of a folder of Parquet files."""
+    """Writes a chunk's share of a folder of Parquet files: one file, unless that grows large."""
 
-    def __init__(self, staging: Staging, name: str, keep: Mapping[str, Kept]) -> None:
-        self._name, self._keep = name, keep
-        self._draft, self._path = staging.draft(), staging.result / name
-        self._writer: pq.ParquetWriter | None = None
+    def __init__(self, staging: Staging, folder: str, index: int, keep: Mapping[str, Kept]) -> None:
+        self._staging, self._stem, self._keep = staging, Path(folder, f"part-{index:06}"), keep
+        self._names: list[str] = []
         self._waiting: list[pa.RecordBatch] = []
+        self._writer: pq.ParquetWriter | None = None
+        self._written = 0
 
-    def add(self, rows: Rows, columns: Mapping[str, pa.Array]) -> None:
-        arrays = dict(columns)
-        for name, kept in self._keep.items():
-            array = column_of(kept.expression, rows)
-            try:
-                arrays[name] = array if array.type == kept.type else array.cast(kept.type)
-            except pa.ArrowInvalid as error:
-                raise DataError(f'"{name}" does not fit the other files\' type: {error}') from error
-        text = rows.file.encode(errors="replace")
-        offsets = pa.py_buffer(np.array([0, len(text)], np.int32))
-        label = pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(text)])
-        codes = to_arrow(Values(np.zeros(rows.length, np.int32)), rows.length)
-        arrays["source_file"] = pa.DictionaryArray.from_arrays(codes, label, safe=False)
-        numbers = np.arange(rows.start, rows.start + rows.length)
-        arrays["source_row"] = to_arrow(Values(numbers), rows.length)
-        self._waiting.append(pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays)))
-        if sum(map(len, self._waiting)) >= _GROUP_ROWS:
+    def add(
+        self, rows: Rows, before: Mapping[str, pa.Array], after: Mapping[str, pa.Array]
+    ) -> None:
+        """Add a batch, with these columns on either side of the kept ones."""
+        kept = {name: one.array(rows) for name, one in self._keep.items()}
+        arrays = {**before, **kept, **after}
+        fields = [self._keep[n].field if n in kept else (n, a.type) for n, a in arrays.items()]
+        self._waiting.append(
+            pa.RecordBatch.from_arrays([*arrays.values()], schema=pa.schema(fields))
+        )
+        size = sum(batch.nbytes for batch in self._waiting)
+        if sum(map(len, self._waiting)) >= _GROUP_ROWS or size >= _GROUP_BYTES:
             self._flush()
 
     def _flush(self) -> None:
         table = pa.Table.from_batches(self._waiting)
         self._waiting = []
-        with writing(self._path):
-            # Weights are noise to a compressor, which would take longer than all the rest.
-            self._writer = self._writer or pq.ParquetWriter(
-                self._draft,
-                table.schema,
-                compression=dict.fromkeys(self._keep, "snappy") or "none",
-                use_dictionary=["source_file", *self._keep],
-                column_encoding={"source_row": "DELTA_BINARY_PACKED"},
-                write_statistics=list(self._keep),
-                write_page_checksum=True,
-            )
+        if self._written >= _FILE_BYTES:
+            self._close()
+        with writing(self._staging.result / self._stem):
+            if self._writer is None:
+                self._names.append(f"{self._stem}-{len(self._names):04}.parquet")
+                self._writer = self._open(table.schema)
             self._writer.write_table(table)
+        self._written += table.nbytes
 
-    def finish(self) -> str:
+    def _open(self, schema: pa.Schema) -> pq.ParquetWriter:
+        copied = list(self._keep)
+        counted = [name for name in ORIGIN[1:] if name in schema.names and name not in copied]
+        texts = (pa.types.is_string, pa.types.is_large_string, pa.types.is_dictionary)
+        return pq.ParquetWriter(
+            str(self._staging.draft()),
+            schema,
+            # Weights are noise to a compressor, which would take longer than all the rest.
+            compression=dict.fromkeys(copied, "snappy") or "none",
+            use_dictionary=[f.name for f in schema if any(test(f.type) for test in texts)],
+            column_encoding=dict.fromkeys(counted, "DELTA_BINARY_PACKED"),
+            write_statistics=copied,
+            write_page_checksum=True,
+        )
+
+    def _close(self) -> None:
+        if self._writer:
+            path = self._staging.result / self._names[-1]
+            with writing(path):
+                self._writer.close()
+                settle(Path(self._writer.where), path)
+        self._writer, self._written = None, 0
+
+    def finish(self) -> list[str]:
+        """Return the names of the files, within the result."""
         if self._waiting:
             self._flush()
-        with writing(self._path):
-            if self._writer:
-                self._writer.close()
-            settle(self._draft, self._path)
-        return self._name
+        self._close()
+        return self._names
+
+
+class Copy:
+    """The pass of `convert`."""
+
+    def __init__(self, keep: Mapping[str, Kept], staging: Staging, index: int) -> None:
+        self._part = PartWriter(staging, "", index, keep)
+        self._rows = 0
+
+    def add(self, rows: Rows) -> None:
+        self._part.add(rows, {}, {})
+        self._rows += rows.length
+
+    def finish(self) -> Sums:
+        return {"files": self._part.finish(), "rows": self._rows}

@@ -10,7 +10,7 @@ from catsieve.expression.values import Bools, Values, to_arrow
 from catsieve.passes.base import Sums
 from catsieve.passes.observable import Observable
 from catsieve.passes.scratch import Staging
-from catsieve.passes.table import Kept, PartWriter
+from catsieve.passes.table import Kept, PartWriter, origin
 from catsieve.stats import splot
 from catsieve.stats.arrays import Floats
 from catsieve.stats.mixture import Mixture
@@ -52,7 +52,7 @@ class Weigh:
         index: int,
     ) -> None:
         self._observable, self._weigher = observable, weigher
-        self._part = PartWriter(staging, f"weights/part-{index:06}.parquet", keep)
+        self._part = PartWriter(staging, "weights", index, keep)
         self._deviation = 0.0
 
     def add(self, rows: Rows) -> None:
@@ -60,7 +60,8 @@ class Weigh:
         weights = self._weigher(sample.x)
         self._deviation = np.abs(weights.sum(axis=0) - 1).max(initial=self._deviation)
         columns = zip(self._weigher.columns, scattered(weights, sample.used), strict=True)
-        self._part.add(rows, {name: to_arrow(Values(w), rows.length) for name, w in columns})
+        arrays = {name: to_arrow(Values(w), rows.length) for name, w in columns}
+        self._part.add(rows, arrays, origin(rows))
 
     def finish(self) -> Sums:
-        return {"files": [self._part.finish()], "max_deviation": self._deviation}
+        return {"files": self._part.finish(), "max_deviation": self._deviation}

@@ -8,16 +8,15 @@ from typing import Any
 from catsieve.engine import engine as engines
 from catsieve.engine.engine import Engine, Placement
 from catsieve.errors import JobError
-from catsieve.expression.tree import Expression
 from catsieve.job.document import JobLike
 from catsieve.passes import shards
 from catsieve.passes.base import Starter
 from catsieve.passes.count import Count
 from catsieve.passes.scratch import Staging
 from catsieve.passes.weigh import Weigh
+from catsieve.pipeline.copying import copied
 from catsieve.pipeline.fitting import fit_sweights
-from catsieve.plan.binder import columns_of
-from catsieve.plan.plan import PathLike, Plan, make_plan
+from catsieve.plan.plan import PathLike, Plan, bind, make_plan
 from catsieve.results import result
 from catsieve.results.folder import Record
 from catsieve.results.result import Result
@@ -26,14 +25,15 @@ from catsieve.version import VERSION
 _LIBRARIES = ("numpy", "scipy", "pyarrow", "numba", "healpy", "astropy", "iminuit", "distributed")
 
 
-def check(job: JobLike) -> Plan:
+def check(job: JobLike, *, catalog: Any = None) -> Plan:
     """Validate a job against its catalog, without a scan. Print the plan to read it."""
-    return make_plan(job)
+    return make_plan(job, catalog=catalog)
 
 
 def run(
     job: JobLike,
     *,
+    catalog: Any = None,
     output: PathLike | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -43,12 +43,14 @@ def run(
 ) -> Result:
     """Run a job, given as the path of a YAML file or as a dict, and return its stored result.
 
+    `catalog` replaces the job's own: a path, a pandas, Arrow or astropy table, or a Dask DataFrame.
+
     It runs on `client`, on the cluster at `scheduler`, or on a number of local `workers`; 0 stays
     in this process. With none of these, it uses the current Dask client or else starts a worker
     for each core. A result that is up to date is returned as it is, unless `overwrite` is set.
     """
     placement = Placement(workers, scheduler, client, progress)
-    return execute(make_plan(job, output), placement, overwrite=overwrite)[0]
+    return execute(make_plan(job, output, catalog), placement, overwrite=overwrite)[0]
 
 
 def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Result, bool]:
@@ -56,10 +58,14 @@ def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Resul
     folder = plan.output
     if folder is None:
         raise JobError("the job needs `output`, the folder for its result; or pass --output.")
-    if not overwrite and (folder.record() or {}).get("fingerprint") == plan.fingerprint:
+    if not overwrite and folder.holds(plan.fingerprint):
         return result.open(folder.path), False
     with folder.staging(overwrite=overwrite) as staging:
-        with engines.start(placement, len(plan.catalog.chunks)) as engine:
+        tasks = len(plan.catalog.chunks) if plan.table is None else None
+        with engines.start(placement, tasks) as engine:
+            if plan.table is not None:
+                copy = copied(plan.table, plan.columns, engine, staging)
+                plan = bind(plan.document, plan.job, copy, folder, plan.table)
             found = _compute(plan, engine, staging)
         versions = {name: metadata.version(name) for name in _LIBRARIES}
         record = {
@@ -75,23 +81,21 @@ def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Resul
 
 def _compute(plan: Plan, engine: Engine, staging: Staging) -> Record:
     chunks = plan.catalog.chunks
-    record: Record = {"warnings": []}
+    record: Record = {"warnings": plan.catalog.warnings[:10]}
     passes: dict[str, Starter] = {}
-    read: list[Expression | None] = []
     if sweights := plan.sweights:
         fitted = fit_sweights(engine, sweights, chunks)
-        record |= {"warnings": fitted.warnings, "sweights": fitted.record}
+        record["warnings"] += fitted.warnings
+        record["sweights"] = fitted.record
         (staging.result / "weights").mkdir()
         passes["weigh"] = partial(
             Weigh, sweights.observable, fitted.weigher, sweights.keep, staging
         )
-        read += [*sweights.observable.expressions, *(k.expression for k in sweights.keep.values())]
     if selection := plan.selection:
         (staging.result / "counts").mkdir()
         passes["count"] = partial(Count, selection, staging)
-        read += selection.expressions
 
-    sums = engine.scan("Weighing" if sweights else "Counting", passes, columns_of(read), chunks)
+    sums = engine.scan("Weighing" if sweights else "Counting", passes, plan.columns, chunks)
 
     if sweights:
         deviation = float(sums["weigh"]["max_deviation"])

@@ -1,13 +1,14 @@
 """Turning a job's text into expressions that are known to work on every file."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.source import UNREADABLE, fact, field
 from catsieve.errors import JobError
 from catsieve.expression.scope import Scope
-from catsieve.expression.tree import Expression, Rows
+from catsieve.expression.tree import Column, Expression, Rows
 from catsieve.expression.values import Values
 from catsieve.job.document import Document
 from catsieve.passes.table import Kept, column_of
@@ -28,31 +29,48 @@ def columns_of(expressions: Iterable[Expression | None]) -> list[str]:
     return sorted({name for one in expressions if one for name in one.columns})
 
 
+def tried(catalog: Catalog, expression: Expression, check: Check | None) -> Expression:
+    """Return the expression, once it has worked on the types of every file."""
+    for name in expression.columns:
+        catalog.unit(name)
+    for rows in catalog.blanks(expression.columns):
+        try:
+            if check:
+                check(rows[expression])
+            else:
+                column_of(expression, rows)
+        except JobError as error:
+            raise JobError(f"{error}{_types(catalog, rows)}") from error
+    return expression
+
+
+def _types(catalog: Catalog, rows: Rows) -> str:
+    forms = {name: catalog.fields(name)[rows.file] for name in sorted(rows.arrays)}
+    types = [
+        f'"{name}" is {form.type}. {fact(form, "note")}'.strip() for name, form in forms.items()
+    ]
+    return f" In {rows.file}, {' '.join(types)}" if types else ""
+
+
 class Binder:
     def __init__(self, document: Document, catalog: Catalog, columns: dict[str, str]) -> None:
         self.document, self.catalog = document, catalog
-        self.scope = Scope(catalog.columns)
+        self.scope = Scope(catalog.columns, catalog.sources[0].hint)
+        self.defined = list(columns)
         for name, text in columns.items():
             self.scope.define(name, self.expression(text, ("columns", name)))
 
     def expression(self, text: str, keys: Keys, check: Check | None = None) -> Expression:
         with self.document.at(*keys):
-            return self._tried(self.scope.parse(text), check)
+            return tried(self.catalog, self.scope.parse(text), check)
 
     def column(self, name: str, keys: Keys, check: Check) -> Expression:
         with self.document.at(*keys):
-            return self._tried(self.scope.resolve(name), check)
+            return tried(self.catalog, self.scope.resolve(name), check)
 
-    def _tried(self, expression: Expression, check: Check | None) -> Expression:
-        for rows in self.catalog.blanks(expression.columns):
-            try:
-                if check:
-                    check(rows[expression])
-                else:
-                    column_of(expression, rows)
-            except JobError as error:
-                raise JobError(f"{error}{_types(rows)}") from error
-        return expression
+    def unit(self, expression: Expression) -> str:
+        """Return the unit of an expression that is just a column."""
+        return self.catalog.unit(expression.name) if isinstance(expression, Column) else ""
 
     def kept(self, names: Sequence[str], keys: Keys, taken: Sequence[str]) -> dict[str, Kept]:
         """Return the columns to copy, each in one type that holds it from every file."""
@@ -66,13 +84,11 @@ class Binder:
                     rows.file: column_of(expression, rows).type
                     for rows in self.catalog.blanks(expression.columns)
                 }
-                kept[name] = Kept(expression, _common_type(name, types))
+                if UNREADABLE in types.values():
+                    raise JobError(f'"{name}" has a type that catsieve cannot read.')
+                described = field(name, _common_type(name, types), self.unit(expression))
+                kept[name] = Kept(expression, described)
         return kept
-
-
-def _types(rows: Rows) -> str:
-    types = [f'"{name}" is {array.type}' for name, array in sorted(rows.arrays.items())]
-    return f" In {rows.file}, {', '.join(types)}." if types else ""
 
 
 def _common_type(name: str, types: dict[str, pa.DataType]) -> pa.DataType:
@@ -85,3 +101,17 @@ def _common_type(name: str, types: dict[str, pa.DataType]) -> pa.DataType:
         forms = {str(kind): file for file, kind in types.items()}
         listed = " and ".join(f"{kind} in {file}" for kind, file in forms.items())
         raise JobError(f'"{name}" cannot be one column: it is {listed}.') from error
+
+
+def read_columns(catalog: Catalog, names: Sequence[str], check: Check) -> Iterator[list[Values]]:
+    """Yield the values of a side file's columns, a batch at a time."""
+    scope = Scope(catalog.columns, catalog.sources[0].hint)
+    try:
+        columns = [scope.resolve(name) for name in names]
+    except JobError as error:
+        raise JobError(f"{catalog.sources[0].file.name}: {error}") from error
+    for column in columns:
+        tried(catalog, column, check)
+    for chunk in catalog.chunks:
+        for rows in chunk.batches(columns_of(columns)):
+            yield [rows[column] for column in columns]

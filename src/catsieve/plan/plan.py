@@ -1,23 +1,22 @@
 """The plan of a whole job."""
 
-import hashlib
-import json
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from catsieve.catalog import memory
 from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.files import File, absolute
 from catsieve.catalog.find import find
-from catsieve.catalog.source import File
 from catsieve.errors import DataError, JobError
 from catsieve.job.document import Document, JobLike
 from catsieve.job.job import Job
+from catsieve.job.read import ReadSection
 from catsieve.passes.count import Selection
 from catsieve.plan.binder import Binder, columns_of, condition
 from catsieve.plan.selection import bind_selection
 from catsieve.plan.sweights import SWeightsPlan, bind_sweights
-from catsieve.results.folder import Folder
+from catsieve.results.folder import Folder, fingerprint
 from catsieve.results.summary import plural
 
 PathLike = str | os.PathLike[str]
@@ -25,8 +24,10 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True, repr=False)
 class Plan:
+    document: Document
     job: Job
     catalog: Catalog
+    table: Any  # the catalog, if it is in memory
     sweights: SWeightsPlan | None
     selection: Selection | None
     output: Folder | None
@@ -38,45 +39,37 @@ class Plan:
         return [source.file for source in self.catalog.sources] + others
 
     @property
-    def fingerprint(self) -> str:
-        """A digest that changes with the job, and with the path, size or time of any input."""
+    def fingerprint(self) -> str | None:
+        """What tells that a stored result is up to date; None for a table in memory."""
         job = self.job.to_json() | {"catalog": None, "output": None}
-        files = [(file.path, file.size, file.modified) for file in self.files]
-        return hashlib.sha256(json.dumps([job, files]).encode()).hexdigest()
+        return fingerprint(job, self.files) if self.table is None else None
+
+    @property
+    def columns(self) -> list[str]:
+        """The catalog's columns that the job reads."""
+        parts = (self.sweights, self.selection)
+        return columns_of(one for part in parts if part for one in part.expressions)
 
     def inputs(self) -> dict[str, Any]:
-        return {
-            "root": self.catalog.root,
-            "files": [
-                {
-                    "name": self.catalog.label(source.file),
-                    "size": source.file.size,
-                    "modified_ns": source.file.modified,
-                    "rows": source.rows,
-                }
-                for source in self.catalog.sources
-            ],
-        }
+        return describe_inputs(self.catalog, in_memory=self.table is not None)
 
     def __repr__(self) -> str:
-        catalog, expressions, steps = self.catalog, [], []
+        catalog, steps = self.catalog, []
+        about = "" if catalog.counted else "~"
         if sweights := self.sweights:
-            expressions += [*sweights.observable.expressions]
-            expressions += [kept.expression for kept in sweights.keep.values()]
             steps.append(f"sWeights for {', '.join(sweights.model.mixture.shapes)}")
             steps.append(f"  Fitted: {', '.join(sweights.model.free) or 'nothing'}")
         if selection := self.selection:
-            expressions += selection.expressions
             grid, place = selection.locator.grid, selection.locator.place
             steps.append(f"Selection function of {', '.join(selection.subsamples)}")
             steps += [f"  Sky: {grid.sky}, from {place.origin}"] if place else []
             steps += [*(f"  Axis {axis}" for axis in grid.axes), f"  Cells: {grid.size:,}"]
         return "\n".join(
             [
-                f"Catalog: {catalog.root}",
-                f"  {plural(catalog.rows, 'row')} in {plural(len(catalog.sources), 'file')}, "
-                f"as {plural(len(catalog.chunks), 'chunk')}",
-                f"  Columns read: {', '.join(columns_of(expressions)) or 'none'}",
+                f"Catalog: {catalog.root or memory.NAME}",
+                f"  {about}{plural(catalog.rows, 'row')} in {plural(len(catalog.sources), 'file')},"
+                f" as {plural(len(catalog.chunks), 'chunk')}",
+                f"  Columns read: {', '.join(self.columns) or 'none'}",
                 *([f"  Where: {self.job.where}"] if self.job.where else []),
                 *steps,
                 f"Passes over the catalog: {3 if self.sweights else 1}",
@@ -85,27 +78,54 @@ class Plan:
         )
 
 
-def make_plan(source: JobLike, output: PathLike | None = None) -> Plan:
+def describe_inputs(catalog: Catalog, *, in_memory: bool) -> dict[str, Any]:
+    """Return what a result records of its catalog."""
+    files = [
+        {"name": catalog.label(one.file), "size": one.file.size, "modified": one.file.modified}
+        for one in catalog.sources
+    ]
+    return {"root": None, "files": []} if in_memory else {"root": catalog.root, "files": files}
+
+
+def open_catalog(
+    document: Document, given: Any, read: ReadSection | None
+) -> tuple[Catalog, tuple[str, ...]]:
+    """Return a catalog and its absolute patterns; for a table in memory, its outline and none."""
+    if isinstance(given, str | os.PathLike):
+        given = [given]
+    if not isinstance(given, list | tuple):
+        return Catalog([memory.outline(given)]), ()
+    with document.at("catalog"):
+        if not given:
+            raise JobError("needs `catalog`: a folder, a file, a glob, or a list of them.")
+        patterns = tuple(absolute(os.fspath(one), document.folder) for one in given)
+        files = find(patterns, document.folder, read.format if read else None)
+    return Catalog.open(files, read), patterns
+
+
+def make_plan(source: JobLike, output: PathLike | None = None, catalog: Any = None) -> Plan:
+    """Bind a job to its own catalog, or to the paths or the table given in its place."""
     document = Document.of(source)
     job = document.validate(Job)
     if output is None and job.output:
-        output = document.folder / Path(job.output).expanduser()
+        output = absolute(job.output, document.folder)
     folder = None if output is None else Folder(output)
-    with document.at("catalog"):
-        if not job.catalog:
-            raise JobError("needs `catalog`: a folder, a file, a glob, or a list of them.")
-        files = find(job.catalog, document.folder)
-    catalog = Catalog.open(files)
+    if catalog is None:
+        opened, patterns = open_catalog(document, job.catalog, job.read)
+    else:
+        opened, patterns = open_catalog(Document.of({}), catalog, job.read)
+    job = job.model_copy(update={"catalog": patterns, "output": folder and str(folder.path)})
+    plan = bind(document, job, opened, folder, None if patterns else catalog)
+    if folder:
+        folder.refuse_inputs(plan.files)
+    return plan
+
+
+def bind(document: Document, job: Job, catalog: Catalog, output: Folder | None, table: Any) -> Plan:
     binder = Binder(document, catalog, job.columns)
     where = binder.expression(job.where, ("where",), condition) if job.where is not None else None
     sweights = bind_sweights(binder, job.sweights, where) if job.sweights else None
     selection = bind_selection(binder, job.selection, where) if job.selection else None
     if not catalog.rows:
-        raise DataError(f"the catalog in {catalog.root} has no rows.")
-    patterns = (os.path.abspath(document.folder / Path(one).expanduser()) for one in job.catalog)
-    resolved = {"catalog": tuple(patterns), "output": folder and str(folder.path)}
-    plan = Plan(job.model_copy(update=resolved), catalog, sweights, selection, folder)
-    inside = folder and f"{folder.path}{os.sep}"
-    if inside and (read := [f for f in plan.files if os.path.realpath(f.path).startswith(inside)]):
-        raise JobError(f"the output holds the input {read[0].path}. Choose another output.")
-    return plan
+        raise DataError(f"the catalog has no rows: {catalog.sources[0].file.name} is empty.")
+    return Plan(document, job, catalog, table, sweights, selection, output)

@@ -1,10 +1,13 @@
 """Binding the `selection` section."""
 
-from catsieve.expression.tree import Expression
+from catsieve.catalog.source import fact
+from catsieve.catalog.units import degrees_per
+from catsieve.errors import JobError
+from catsieve.expression.tree import Call, Column, Expression, Literal
 from catsieve.job.selection import SelectionSection, SkySection
 from catsieve.passes.cells import FromIndex, FromPosition, Locator
 from catsieve.passes.count import Selection
-from catsieve.plan.binder import Binder, condition, number
+from catsieve.plan.binder import Binder, Keys, condition, number, tried
 
 
 def bind_selection(
@@ -30,9 +33,62 @@ def _place(binder: Binder, sky: SkySection) -> FromPosition | FromIndex:
     if sky.source_id:
         index = binder.expression(sky.source_id, (*keys, "source_id"), FromIndex.check)
         return FromIndex(index, f"the Gaia ids in {sky.source_id}")
-    ra, dec = sky.ra or "ra", sky.dec or "dec"
+    hats, defined = binder.catalog.hats, {name.casefold() for name in binder.defined}
+    if hats is None or defined & {"ra", "dec"}:
+        ra, dec = sky.ra or "ra", sky.dec or "dec"
+    else:
+        as_stored = not (sky.ra or sky.dec or defined & {n.casefold() for n in (hats.ra, hats.dec)})
+        indexed = hats.index in binder.catalog.columns and sky.order <= hats.order
+        if as_stored and indexed and sky.frame == "icrs":
+            with binder.document.at(*keys):
+                index = tried(binder.catalog, Column(hats.index), FromIndex.check)
+            return FromIndex(index, f"the HATS index {hats.index}", 2 * hats.order)
+        ra, dec = sky.ra or hats.ra, sky.dec or hats.dec
     return FromPosition(
-        binder.expression(ra, (*keys, "ra"), number),
-        binder.expression(dec, (*keys, "dec"), number),
+        _degrees(binder, ra, (*keys, "ra")),
+        _degrees(binder, dec, (*keys, "dec")),
         f"the positions in {ra} and {dec}",
     )
+
+
+def _degrees(binder: Binder, text: str, keys: Keys) -> Expression:
+    """Return a position, converted to degrees from the unit that its column states."""
+    angle = binder.expression(text, keys, number)
+    with binder.document.at(*keys):
+        for name in _unconverted(angle):
+            unit = binder.catalog.unit(name)
+            factor = degrees_per(unit)
+            if not isinstance(angle, Column):
+                if factor and factor > 1:
+                    raise JobError(
+                        f'"{name}" is in {unit}, so the unit of this expression is unclear. Name '
+                        "the column alone, which is converted, or put it inside degrees()."
+                    )
+            elif factor is None:
+                raise JobError(
+                    f'"{name}" is in {unit}, which is no unit of angle. Write an expression that '
+                    f"gives degrees, such as `{name} * 1`."
+                )
+            elif factor != 1:
+                forms = binder.catalog.fields(name)
+                if bare := [file for file, form in forms.items() if not fact(form, "unit")]:
+                    raise JobError(
+                        f'"{name}" is in {unit} in some files, but has no unit in {bare[0]}.'
+                    )
+                return Call("*", angle, Literal(factor))
+    return angle
+
+
+def _unconverted(expression: Expression) -> set[str]:
+    """Return the columns that an expression uses outside any function that takes radians."""
+    takes_radians = ("degrees", "sin", "cos", "tan")
+    found, seen, waiting = set(), set(), [expression]
+    while waiting:
+        if (node := waiting.pop()) in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, Column):
+            found.add(node.name)
+        elif isinstance(node, Call) and node.name not in takes_radians:
+            waiting += node.arguments
+    return found

@@ -1,19 +1,17 @@
 """Binding the `sweights` section."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import pyarrow.csv
 
-from catsieve.catalog.source import File, reading
+from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.files import File
 from catsieve.errors import JobError
 from catsieve.expression.tree import Expression
-from catsieve.expression.values import from_arrow
 from catsieve.job.sweights import SWeightsSection, Tables
 from catsieve.passes.observable import Observable
 from catsieve.passes.table import ORIGIN, Kept
-from catsieve.plan.binder import Binder, number
+from catsieve.plan.binder import Binder, number, read_columns
 from catsieve.stats.mixture import Model
 from catsieve.stats.shapes import Table
 
@@ -26,6 +24,10 @@ class SWeightsPlan:
     keep: dict[str, Kept]
     files: list[File]  # read for the shapes
 
+    @property
+    def expressions(self) -> list[Expression | None]:
+        return [*self.observable.expressions, *(kept.expression for kept in self.keep.values())]
+
 
 def bind_sweights(
     binder: Binder, section: SWeightsSection, where: Expression | None
@@ -35,21 +37,22 @@ def bind_sweights(
     for name, component in section.components.items():
         if component.file:
             with binder.document.at("sweights", "components", name, "file"):
-                path = binder.document.folder / Path(component.file).expanduser()
-                if not path.is_file():
-                    raise JobError(f"there is no file {path}.")
-                files.append(File.at(str(path)))
-                tables[name] = _table(files[-1], *section.range)
+                source = Catalog.find([component.file], binder.document.folder, component.read)
+                files += [one.file for one in source.sources]
+                tables[name] = _table(source, *section.range)
     taken = [*ORIGIN, *(f"sw_{name}" for name in section.components)]
     keep = binder.kept(section.keep, ("sweights", "keep"), taken)
     observable = Observable(where, value, *section.range)
     return SWeightsPlan(observable, section.model(tables), tables, keep, files)
 
 
-def _table(file: File, low: float, high: float) -> dict[str, list[float]]:
-    with reading(file.path):
-        table = pyarrow.csv.read_csv(file.path)
-        x, y = (from_arrow(table[name].combine_chunks()).floats() for name in ("x", "density"))
+def _table(source: Catalog, low: float, high: float) -> dict[str, list[float]]:
+    file = source.sources[0].file
+    batches = [
+        np.stack(np.broadcast_arrays(*(np.atleast_1d(values.floats()) for values in pair)))
+        for pair in read_columns(source, ["x", "density"], number)
+    ]
+    x, y = np.concatenate([np.empty((2, 0)), *batches], axis=1)
     if not (np.isfinite(x).all() and np.isfinite(y).all() and np.all(y >= 0)):
         raise JobError(f"{file.path} has a missing value or a negative density.")
     if len(x) < 2 or np.any(np.diff(x) < 0):

@@ -5,21 +5,26 @@ system: the old result steps aside, and the new one takes its place.
 """
 
 import fcntl
+import hashlib
 import json
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from catsieve.catalog.files import File, is_remote
 from catsieve.errors import DataError, JobError, quoted
 from catsieve.passes.scratch import Staging, writing
 from catsieve.version import VERSION
 
 FORMAT = 1
 RECORD = "result.json"
+LISTING = (
+    "_catsieve.json"  # the record of a folder that is a table, which Parquet readers pass over
+)
 
 Record = dict[str, Any]
 
@@ -31,14 +36,17 @@ class _BusyError(JobError):
 
 
 class Folder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], record: str = RECORD) -> None:
+        if is_remote(str(path)):
+            raise JobError("results are written to, and opened from, a folder on a file system.")
+        self._record = record
         self.path = Path(path).expanduser().resolve()
         self._work = self.path.parent / f".{self.path.name}.catsieve"
 
     def record(self) -> Record | None:
         """Return what `result.json` holds, or None if catsieve wrote none here."""
         self._finish_swap_elsewhere()
-        path = self.path / RECORD
+        path = self.path / self._record
         try:
             record = json.loads(path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
@@ -63,12 +71,27 @@ class Folder:
             if not path.is_file() or path.stat().st_size != record["files"][name]
         ]
 
+    def holds(self, fingerprint: str | None) -> bool:
+        """Say whether the folder holds the whole outcome of the work with this fingerprint."""
+        record = self.record()
+        return bool(
+            fingerprint
+            and record
+            and record["fingerprint"] == fingerprint
+            and not self.damaged(record)
+        )
+
+    def refuse_inputs(self, files: Iterable[File]) -> None:
+        for file in files if self.path.exists() else ():
+            if os.path.realpath(file.path).startswith(f"{self.path}{os.sep}"):
+                raise JobError(f"the output holds the input {file.path}. Choose another output.")
+
     def refuse_to_replace(self, *, overwrite: bool) -> None:
         """Raise unless the folder is absent, empty, or wholly ours and meant to be replaced."""
         if self.path.exists() and not self.path.is_dir():
             raise JobError(f"{self.path} is a file. Choose a folder for the output.")
         record = self.record()
-        ours = {RECORD, *record["files"]} if record else set()
+        ours = {self._record, *record["files"]} if record else set()
         for folder, folders, files in os.walk(self.path):
             links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
             names = (
@@ -82,7 +105,7 @@ class Folder:
                 )
         if record and not overwrite:
             raise JobError(
-                f"{self.path} holds the result of another job, or of other input files. "
+                f"{self.path} holds an earlier result, which is not up to date. "
                 "Replace it with --overwrite (overwrite=True), or choose another output."
             )
 
@@ -111,7 +134,7 @@ class Folder:
         text = json.dumps(
             {"catsieve_format": FORMAT, **record, "files": files}, indent=1, allow_nan=False
         )
-        with staging.write(staging.result / RECORD) as draft:
+        with staging.write(staging.result / self._record) as draft:
             draft.write_text(text)
         self.refuse_to_replace(overwrite=True)  # files may have been saved there meanwhile
         with writing(self.path):
@@ -169,3 +192,9 @@ class Folder:
                 file.close()
                 with suppress(OSError):
                     self._work.rmdir()
+
+
+def fingerprint(work: object, files: Iterable[File]) -> str:
+    """Return a digest that changes with the work, and with the path, size or time of any input."""
+    identities = [(file.name, file.size, file.modified) for file in files]
+    return hashlib.sha256(json.dumps([work, identities]).encode()).hexdigest()

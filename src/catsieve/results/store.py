@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from catsieve.catalog.source import reading
+from catsieve.catalog.files import reading
 from catsieve.cube.sparse import Cube
 from catsieve.errors import DataError
 from catsieve.expression.values import Ints

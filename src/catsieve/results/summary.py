@@ -12,7 +12,8 @@ from catsieve.results.folder import Record
 def summary(job: Job, record: Record) -> str:
     files = record["inputs"]["files"]
     blocks = [[f"WARNING: {warning}" for warning in record["warnings"]]]
-    blocks.append([f"Catalog: {record['inputs']['root']} ({plural(len(files), 'file')})"])
+    catalog = f"{record['inputs']['root']} ({plural(len(files), 'file')})"
+    blocks.append([f"Catalog: {catalog if files else 'a table in memory'}"])
     if job.sweights:
         blocks.append(_sweights(job.sweights, record["sweights"]))
     if job.selection:

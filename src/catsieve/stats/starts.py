@@ -33,11 +33,11 @@ def _guesses(counts: Floats, low: float, high: float) -> list[Guess]:
     spread = max(np.sqrt(np.average((x - mean) ** 2, weights=weights)), 2 * step)
     # Near the exponential with this mean, from flat to steep in either direction.
     slope = (1 / (high - mean) - 1 / (mean - low)) * 1.25
-    peaks = [(low + step * centre, step * width) for centre, width in _peaks(counts)]
-    return [Guess(centre, width, slope) for centre, width in [*peaks, (mean, spread)]]
+    found = [(low + step * centre, step * width) for centre, width in peaks(counts)]
+    return [Guess(centre, width, slope) for centre, width in [*found, (mean, spread)]]
 
 
-def _peaks(counts: Floats) -> list[tuple[float, float]]:
+def peaks(counts: Floats) -> list[tuple[float, float]]:
     """Return the centre and width, in bins, of the windows that most exceed both neighbours."""
     below = np.concatenate([[0], np.cumsum(counts)])
     found = []
@@ -49,8 +49,8 @@ def _peaks(counts: Floats) -> list[tuple[float, float]]:
         best = int(np.argmax(excess))
         # A window of about 3σ stands out most.
         found.append((excess[best], first[best] + 1.5 * width, width / 3))
-    peaks: list[tuple[float, float]] = []
+    distinct: list[tuple[float, float]] = []
     for _, centre, sigma in sorted(found, reverse=True):
-        if all(abs(centre - c) > 2 * s or not 1 / 3 < sigma / s < 3 for c, s in peaks):
-            peaks.append((centre, sigma))
-    return peaks[:_PEAKS]
+        if all(abs(centre - c) > 2 * s or not 1 / 3 < sigma / s < 3 for c, s in distinct):
+            distinct.append((centre, sigma))
+    return distinct[:_PEAKS]

@@ -1,0 +1,160 @@
+"""Files on this machine, or in a remote store through fsspec."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any
+
+from catsieve.errors import CatsieveError, DataError, JobError, missing_extra
+
+if TYPE_CHECKING:
+    from catsieve.catalog.hats import Hats
+
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
+# user:password@host, https://token@host, or a signed query.
+_CREDENTIALS = re.compile(r"://[^/]*:.*@|https?://[^/]*@|\?[^/]*=")
+_SECRET = re.compile("SECRET|KEY|TOKEN|PASSWORD|CREDENTIAL|CONNECTION_STRING", re.IGNORECASE)
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Name the file in whatever a reading library raises."""
+    try:
+        yield
+    except (CatsieveError, MemoryError):
+        raise
+    except Exception as error:
+        reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+        if not is_remote(name):
+            raise DataError(
+                f"{name} cannot be read: {reason.rstrip('.')}. Mend the file, or leave it out."
+            ) from error
+        # A store may quote the credentials that it turned down, so the cause is not chained.
+        for variable, value in os.environ.items():
+            if _SECRET.search(variable) and len(value) > 3:
+                reason = reason.replace(value, f"${variable}")
+        raise DataError(
+            f"{name} cannot be read: {reason.rstrip('.')}. "
+            "Check the file, and the credentials in the environment."
+        ) from None
+
+
+@dataclass(frozen=True)
+class File:
+    """A file, as it was when it was found."""
+
+    path: str
+    size: int
+    modified: int | str  # nanoseconds, or whatever a remote store has in their place
+    table: str = ""  # which of the file's tables, from `file.root:tree`
+    hats: "Hats | None" = None
+
+    @classmethod
+    def at(cls, path: str) -> "File":
+        with reading(path):
+            return store_of(path).stat(path)
+
+    @property
+    def name(self) -> str:
+        return f"{self.path}:{self.table}" if self.table else self.path
+
+    def open(self) -> IO[bytes]:
+        return store_of(self.path).open(self.path)
+
+    def check_unchanged(self) -> None:
+        now = File.at(self.path)
+        if (now.size, now.modified) != (self.size, self.modified):
+            raise DataError(f"{self.path} changed during the run. Run again once it is complete.")
+
+
+class Local:
+    def stat(self, path: str) -> File:
+        status = os.stat(path)
+        return File(path, status.st_size, status.st_mtime_ns)
+
+    def open(self, path: str) -> IO[bytes]:
+        return open(path, "rb")
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(path)
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def entries(self, folder: str) -> dict[str, bool]:
+        """Return the names in a folder, and whether each is a folder too."""
+        return {entry.name: entry.is_dir() for entry in os.scandir(folder)}
+
+    def identity(self, path: str) -> object:
+        """Return what all the links to one file or folder have in common."""
+        status = os.stat(path)
+        return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+
+
+class Remote:
+    def __init__(self, url: str) -> None:
+        import fsspec
+
+        scheme = url.partition("://")[0]
+        try:
+            self._system = fsspec.url_to_fs(url, use_listings_cache=False)[0]
+        except ImportError as error:
+            if scheme in _EXTRAS:
+                raise missing_extra(f"reading {scheme}://", _EXTRAS[scheme]) from error
+            raise JobError(f"reading {scheme}:// needs another package. {error}") from error
+        except ValueError as error:
+            raise JobError(f"fsspec knows no store {scheme}://.") from error
+
+    def stat(self, path: str) -> File:
+        facts: dict[str, Any] = self._system.info(path)
+        marks = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime", "created")
+        return File(path, facts["size"], str(next((facts[m] for m in marks if m in facts), "")))
+
+    def open(self, path: str) -> IO[bytes]:
+        return self._system.open(path, "rb", block_size=1 << 20)
+
+    def exists(self, path: str) -> bool:
+        try:
+            return bool(self._system.info(path))  # `exists` would hide a refusal
+        except FileNotFoundError:
+            return False
+
+    def is_folder(self, path: str) -> bool:
+        return self._system.isdir(path)
+
+    def entries(self, folder: str) -> dict[str, bool]:
+        own = self._system._strip_protocol(folder).rstrip("/")
+        return {
+            entry["name"].rstrip("/").rpartition("/")[2]: entry["type"] == "directory"
+            for entry in self._system.ls(folder, detail=True)
+            if entry["name"].rstrip("/") != own
+        }
+
+    def identity(self, path: str) -> object:
+        return path
+
+
+def store_of(path: str) -> Local | Remote:
+    return Remote(path) if is_remote(path) else Local()
+
+
+def absolute(pattern: str, folder: os.PathLike[str]) -> str:
+    """Return a path or URL in the form that a result records."""
+    pattern = pattern.removeprefix("file://")
+    if not is_remote(pattern):
+        path = os.path.join(folder, os.path.expanduser(pattern))
+        # `link/..` is the parent of the link's target, so only the system can shorten it.
+        head, dots, tail = path.rpartition("/../")
+        return os.path.normpath(os.path.join(os.path.realpath(head + dots), tail) if dots else path)
+    if _CREDENTIALS.search(pattern):
+        raise JobError(
+            "the address seems to hold credentials, which a result would "
+            "record. Put them in the environment, or in fsspec's configuration."
+        )
+    return pattern.rstrip("/")

@@ -1,0 +1,105 @@
+"""The type of a column of text cells, decided by all of them, and their conversion to it."""
+
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_NO_TEXT = pa.array(["", "null", "NULL"])
+_NO_NUMBER = pa.array(
+    [*_NO_TEXT.to_pylist(), "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "None", "--", "\\N"]
+)
+# Whole numbers with a mark for thousands, such as 1,234, which could also be a decimal mark.
+_GROUPED = "^[-+]?([0-9]+|[1-9][0-9]{0,2}[.,][0-9]{3})$"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A way to read cells."""
+
+    type: pa.DataType
+    decimal: str = "."
+
+    def convert(self, cells: pa.Array) -> pa.Array:
+        """Return the values of trimmed cells, or raise `ArrowInvalid`."""
+        is_text = pa.types.is_string(self.type)
+        cells = pc.if_else(pc.is_in(cells, _NO_TEXT if is_text else _NO_NUMBER), None, cells)
+        if pa.types.is_null(self.type):
+            if cells.null_count < len(cells):
+                raise pa.ArrowInvalid("there are values")
+            return pa.nulls(len(cells))
+        if pa.types.is_integer(self.type):
+            cells = pc.ascii_ltrim(cells, "+")
+        elif self.decimal == ",":
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        return cells.cast(self.type)
+
+    def fits(self, cells: pa.Array) -> bool:
+        try:
+            # Arrow is slow to fail on many cells, so a few go first.
+            self.convert(cells[:16])
+            self.convert(cells)
+        except pa.ArrowInvalid:
+            return False
+        return True
+
+
+TEXT = Reading(pa.string())
+_POINT, _COMMA = Reading(pa.float64()), Reading(pa.float64(), ",")
+_WHOLE = (Reading(pa.null()), Reading(pa.int64()), Reading(pa.uint64()))
+
+
+@dataclass
+class Survey:
+    """The narrowest reading that fits every cell of a column so far."""
+
+    decimal: str | None
+    reading: Reading = _WHOLE[0]
+    grouped: bool = True
+    note: str = ""
+    _witnesses: list[pa.Array] = field(default_factory=list)
+
+    def add(self, cells: pa.Array, first_row: int) -> None:
+        if self.reading == TEXT:
+            return
+        if not self.reading.fits(cells):
+            floats = [one for one in (_POINT, _COMMA) if self.decimal in (None, one.decimal)]
+            options = [*_WHOLE, *floats, Reading(pa.bool_())]
+            before = self.reading
+            everything = [*self._witnesses, cells]
+            self.reading = next((one for one in options if all(map(one.fits, everything))), TEXT)
+            if self.reading == TEXT:
+                self.note = _oddity(cells, first_row, before if before == _COMMA else floats[0])
+                return
+            self._witnesses.append(cells)
+        if self.reading == _WHOLE[1]:
+            # The extremes tell whether these cells would also fit a later reading.
+            ends = pc.min_max(self.reading.convert(pa.concat_arrays([*self._witnesses, cells])))
+            self._witnesses = [pa.array(ends.as_py().values(), pa.int64()).cast(pa.string())]
+        if self.grouped and self.reading in (_POINT, _COMMA):
+            numbers = cells.filter(pc.invert(pc.is_in(cells, _NO_NUMBER)))
+            self.grouped = pc.all(pc.match_substring_regex(numbers, _GROUPED), min_count=0).as_py()
+
+
+def _oddity(cells: pa.Array, first_row: int, numbers: Reading) -> str:
+    low, high = 0, len(cells) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if numbers.fits(cells[: middle + 1]) else (low, middle)
+    note = f'Its row {first_row + low + 1:,} holds "{cells[low].as_py()[:40]}".'
+    if first_row + low == 0:
+        note += " If that is a unit or a name, set `read: {units: N}` or `{header: N}` to its line."
+    return note + " Numbers take one decimal mark (`read: {decimal: ...}`), and no other marks."
+
+
+def settle(surveys: list[Survey]) -> None:
+    """Leave as text the columns in which a mark may be for decimals or for thousands."""
+    comma_is_decimal = any(one.reading == _COMMA and not one.grouped for one in surveys)
+    doubtful = _POINT if comma_is_decimal else _COMMA
+    for one in surveys:
+        if one.reading == doubtful and one.grouped and one.decimal is None:
+            one.reading = TEXT
+            one.note = (
+                f"A number like 1{doubtful.decimal}234 may have a mark for thousands. Remove such "
+                f'marks or, if it is for decimals, set `read: {{decimal: "{doubtful.decimal}"}}`.'
+            )

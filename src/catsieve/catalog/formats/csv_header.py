@@ -1,0 +1,86 @@
+"""The lines above the data in a text table: plain, ECSV, or from VizieR."""
+
+import csv
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from catsieve.catalog.formats.tables import astropy_header
+from catsieve.errors import DataError
+
+if TYPE_CHECKING:
+    from catsieve.job.read import ReadSection
+
+_NUMBER = re.compile(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?")
+_DASHES = re.compile("-+")
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    names: list[str]
+    units: list[str]
+    line: int  # of the names, from 1
+    skip: int  # lines above the data
+    types: list[str] | None = None  # as an ECSV declares them
+    by_hand: bool = True  # a program writes a row of empty cells only where it means a row
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _separator(line: str) -> str | None:
+    """Return the separator of a line of names. The rows are no guide: they may hold 1,5."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = ["\t", ";", "|", ","]
+    try:
+        return sniffer.sniff(line, "\t;|,").delimiter
+    except csv.Error:
+        return None
+
+
+def parse(path: str, lines: list[str], settings: "ReadSection") -> Header:
+    content = {n: line for n, line in enumerate(lines, 1) if line.strip() and line[0] != "#"}
+    if not content:
+        raise DataError(f"{path} has no line of column names.")
+    if lines[0].startswith("# %ECSV"):
+        return _ecsv(lines, min(content))
+    if max(settings.header or 0, settings.units or 0) > len(lines):
+        raise DataError(f"{path} has no line {settings.header or settings.units}.")
+    candidates = (
+        {settings.header: lines[settings.header - 1].lstrip("# ")} if settings.header else content
+    )
+
+    def split(line: int) -> tuple[str, list[str]]:
+        separator = settings.delimiter or _separator(candidates[line]) or ","
+        return separator, _cells(candidates[line], separator)
+
+    # A title fills one cell, so the names are on the first line that fills more.
+    line = next((n for n in candidates if sum(map(bool, split(n)[1])) > 1), min(candidates))
+    separator, names = split(line)
+    if not settings.header and all(_NUMBER.fullmatch(name) for name in names if name):
+        raise DataError(
+            f"{path}, line {line}: found numbers where the column names should be. Add a line of "
+            "names; or set `read: {header: N}` to their line, and `separator` if it is unusual."
+        )
+    below = [_cells(text, separator) for text in lines[line : line + 2]]
+    rules = [bool(cells) and all(map(_DASHES.fullmatch, cells)) for cells in below]
+    if True in rules and (lines[0].startswith("#") or "--" * 2 in lines[line + rules.index(True)]):
+        units = below[0] if rules.index(True) else []
+        return Header(separator, names, units, line, line + 1 + rules.index(True), by_hand=False)
+    units = _cells(lines[settings.units - 1].lstrip("#"), separator) if settings.units else []
+    units = [unit.strip("[]()") for unit in units]
+    return Header(separator, names, units, line, max(line, settings.units or 0))
+
+
+def _ecsv(lines: list[str], line: int) -> Header:
+    declared = astropy_header("\n".join(one[2:] for one in lines[1 : line - 1] if one[:2] == "# "))
+    separator, columns = declared.get("delimiter", " "), declared["datatype"]
+    names = [str(column["name"]) for column in columns]
+    if names != _cells(lines[line - 1], separator):
+        raise ValueError(f"the names on line {line} are not those that its header declares")
+    units = [column.get("unit", "") for column in columns]
+    types = ["string" if "subtype" in column else column["datatype"] for column in columns]
+    return Header(separator, names, units, line, line, types, by_hand=False)

@@ -1,0 +1,87 @@
+"""ROOT trees and RNTuples, through uproot."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from catsieve.catalog.files import File
+from catsieve.catalog.source import (
+    BATCH_ROWS,
+    UNREADABLE,
+    Arrays,
+    Batch,
+    Source,
+    choose_table,
+    field,
+    flattened,
+)
+from catsieve.errors import missing_extra
+
+try:
+    import awkward
+    import uproot
+except ImportError as error:
+    raise missing_extra("reading ROOT files", "root") from error
+
+_STEP = 8 * BATCH_ROWS  # baskets that straddle a step are unpacked twice, so steps are long
+_TABLES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+
+
+@contextmanager
+def _table(file: File) -> Iterator[Any]:
+    with file.open() as stream, uproot.open(stream, array_cache=None, use_threads=False) as root:
+        names = [name for name, kind in root.classnames(cycle=False).items() if kind in _TABLES]
+        yield root[names[choose_table(file, names)]]
+
+
+def _branches(table: Any) -> dict[str, Any]:
+    if isinstance(table, uproot.TTree):
+        return {branch.name: branch for branch in table.itervalues() if not branch.branches}
+    return {name: table[name] for name in table.keys(recursive=False)}
+
+
+def _arrays(name: str, array: Any) -> Arrays:
+    return flattened(
+        name, awkward.to_arrow(array, extensionarray=False, list_to32=True, string_to32=True)
+    )
+
+
+def describe(file: File, settings: object) -> Source:
+    with _table(file) as table:
+        fields = []
+        for name, branch in _branches(table).items():
+            try:
+                if isinstance(table, uproot.TTree):
+                    blank = branch.interpretation.awkward_form(table.file).length_zero_array()
+                else:
+                    blank = branch.array(entry_stop=0)
+                fields += [field(leaf, array.type) for leaf, array in _arrays(name, blank).items()]
+            except Exception:  # a class that uproot cannot read matters only if the job uses it
+                fields.append(field(name, UNREADABLE))
+        return Root(
+            file, pa.schema(fields), table.num_entries, range(_STEP, table.num_entries, _STEP)
+        )
+
+
+class Root(Source):
+    def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
+        with _table(self.file) as table:
+            branches = _branches(table)
+            owners = {
+                max((b for b in branches if f"{name}.".startswith(f"{b}.")), key=len)
+                for name in columns
+            }
+            for first in range(start, stop, _STEP):
+                last = min(first + _STEP, stop)
+                arrays: Arrays = {}
+                for name in owners:
+                    arrays |= _arrays(
+                        name, branches[name].array(entry_start=first, entry_stop=last)
+                    )
+                if any(len(array) != last - first for array in arrays.values()):
+                    raise ValueError("its branches differ in length")
+                for at in range(0, last - first, BATCH_ROWS):
+                    length = min(BATCH_ROWS, last - first - at)
+                    yield length, {name: arrays[name].slice(at, length) for name in columns}

@@ -1,0 +1,80 @@
+"""What astropy reads: its columns, its headers, and tables that it loads whole."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from catsieve.catalog.files import File
+from catsieve.catalog.source import BATCH_ROWS, UNREADABLE, Batch, Source, field
+from catsieve.errors import DataError
+
+MAX_BYTES = 1 << 30
+
+
+@lru_cache(maxsize=16)  # it is slow, and the files of a catalog mostly share one
+def astropy_header(text: str) -> dict[str, Any]:
+    """Return the YAML description of a table that astropy puts in ECSV and Parquet."""
+    from astropy.table.meta import get_header_from_yaml
+
+    return get_header_from_yaml(text.splitlines())
+
+
+def astropy_array(column: Any) -> pa.Array:
+    """Return a NumPy array or astropy column as Arrow, with masks and empty text as nulls."""
+    data = np.asarray(getattr(column, "unmasked", column))
+    mask = np.broadcast_to(np.ma.getmask(column), data.shape).ravel()
+    flat = data.astype(np.str_ if data.dtype.kind == "S" else data.dtype.newbyteorder("=")).ravel()
+    if flat.dtype.kind == "O":
+        array = pa.array([v.tolist() if isinstance(v, np.ndarray) else v for v in flat], mask=mask)
+    else:
+        array = pa.array(flat, mask=mask)
+    return (
+        array
+        if data.ndim == 1
+        else pa.FixedSizeListArray.from_arrays(array, int(np.prod(data.shape[1:])))
+    )
+
+
+def _arrays(table: Any, names: Sequence[str]) -> dict[str, pa.Array]:
+    arrays = {}
+    for name in names:
+        try:
+            array = astropy_array(table[name])
+        except (pa.ArrowException, TypeError, ValueError):
+            array = pa.nulls(len(table), UNREADABLE)
+        if pa.types.is_string(array.type):  # these formats write missing text as blanks
+            array = pa.array(
+                [(text or "").strip() or None for text in array.to_pylist()], array.type
+            )
+        arrays[name] = array
+    return arrays
+
+
+@dataclass(kw_only=True)
+class Whole(Source):
+    load: Callable[[File], Any]
+
+    @classmethod
+    def describe(cls, file: File, load: Callable[[File], Any]) -> Source:
+        if file.size > MAX_BYTES:
+            raise DataError(
+                f"{file.path} is past the limit of 1 GiB for a format that must be loaded whole. "
+                "Download it as CSV, ECSV or binary FITS."
+            )
+        table = load(file)
+        arrays = _arrays(table, table.colnames)
+        fields = [field(name, array.type, table[name].unit) for name, array in arrays.items()]
+        cut = table.meta.get("overflow") is True
+        warning = f"the archive cut {file.name} off at its limit of rows." if cut else ""
+        return cls(file, pa.schema(fields), len(table), warning=warning, load=load)
+
+    def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
+        table = self.load(self.file)
+        arrays = _arrays(table, columns)
+        for first in range(0, len(table), BATCH_ROWS):
+            length = min(BATCH_ROWS, len(table) - first)
+            yield length, {name: array.slice(first, length) for name, array in arrays.items()}

@@ -1,0 +1,88 @@
+"""HATS, the layout of LSDB and Rubin: which files are the catalog, and what its columns mean."""
+
+import configparser
+import csv
+import posixpath
+from dataclasses import dataclass
+
+from catsieve.catalog.files import reading, store_of
+from catsieve.errors import DataError
+
+_COLLECTION = "collection.properties"
+_PROPERTIES = ("hats.properties", "properties")
+MARKERS = (_COLLECTION, *_PROPERTIES)
+_COPIES = ("margin", "index")  # tables that repeat the rows of another
+
+
+@dataclass(frozen=True)
+class Hats:
+    folder: str
+    files: int
+    rows: int | None
+    ra: str
+    dec: str
+    index: str  # the column of NESTED ICRS pixels
+    order: int
+
+
+def _text(path: str) -> str:
+    with reading(path), store_of(path).open(path) as file:
+        return file.read().decode("utf-8-sig")
+
+
+def _properties(folder: str, *names: str) -> dict[str, str]:
+    for path in (f"{folder}/{name}" for name in names):
+        store = store_of(path)
+        if store.exists(path) and not store.is_folder(path) and "hats_" in (text := _text(path)):
+            parser = configparser.ConfigParser(
+                interpolation=None, strict=False, allow_no_value=True
+            )
+            with reading(path):
+                parser.read_string(f"[hats]\n{text}")
+            return {key: (value or "").replace("\\", "") for key, value in parser["hats"].items()}
+    return {}
+
+
+def _primary(folder: str) -> str | None:
+    table = _properties(folder, _COLLECTION).get("hats_primary_table_url")
+    return table and posixpath.join(folder, table.removeprefix("./")).rstrip("/")
+
+
+def partitions(folder: str) -> dict[str, Hats] | None:
+    """Return the data files of a catalog or collection; none for a margin or an index.
+
+    Return None if the folder is not HATS at all.
+    """
+    primary = _primary(folder)
+    properties = _properties(primary or folder, *_PROPERTIES)
+    if not properties:
+        if primary:
+            raise DataError(f"{folder}/{_COLLECTION} names {primary}, which is no HATS catalog.")
+        return None
+    if properties.get("dataproduct_type") in _COPIES:
+        return {}
+    folder = primary or folder
+    suffix, store = properties.get("hats_npix_suffix", ".parquet"), store_of(folder)
+    listing = f"{folder}/partition_info.csv"
+    paths = []
+    with reading(listing):
+        for row in csv.DictReader(_text(listing).splitlines()):
+            order, pixel = int(row["Norder"]), int(row["Npix"])
+            path = f"{folder}/dataset/Norder={order}/Dir={pixel // 10_000 * 10_000}/Npix={pixel}"
+            if suffix == "/":
+                with reading(path):
+                    paths += [
+                        f"{path}/{name}" for name in store.entries(path) if name[0] not in "._"
+                    ]
+            else:
+                paths.append(path + suffix)
+        hats = Hats(
+            folder,
+            len(paths),
+            int(properties["hats_nrows"]) if "hats_nrows" in properties else None,
+            properties.get("hats_col_ra", "ra"),
+            properties.get("hats_col_dec", "dec"),
+            properties.get("hats_col_healpix", "_healpix_29"),
+            int(properties.get("hats_col_healpix_order", 29)),
+        )
+    return dict.fromkeys(paths, hats)

@@ -1,0 +1,44 @@
+"""How a file's own columns become the catalog's: letter case, Hive keys and masks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import pyarrow as pa
+
+from catsieve.catalog.source import Batch, Source, field
+
+Keys = Mapping[str, pa.Scalar]
+
+
+class Layout:
+    """What the files that have one schema and the same keys share."""
+
+    def __init__(self, source: Source, keys: Keys) -> None:
+        self.example = source.file.name
+        stored = source.schema.names
+        masks = {f.name for f in source.schema if f.name.endswith(".mask") and f.type == pa.bool_()}
+        self._masked = {name for name in stored if f"{name}.mask" in masks}  # as astropy writes
+        fields = [f for f in source.schema if f.name not in masks or f.name[:-5] not in stored]
+        folded = {name.casefold() for name in stored}
+        self._keys = [name for name in keys if name.casefold() not in folded]
+        self.schema = pa.schema([*fields, *(field(name, keys[name].type) for name in self._keys)])
+        self.names: dict[str, str] = {}  # the files' own name for each column of the catalog
+
+    def read(
+        self, source: Source, keys: Keys, columns: Sequence[str], start: int, stop: int
+    ) -> Iterator[Batch]:
+        own = {name: self.names[name] for name in columns}
+        stored = [name for name in own.values() if name not in self._keys]
+        masked = [name for name in stored if name in self._masked]
+        for length, arrays in source.read([*stored, *(f"{m}.mask" for m in masked)], start, stop):
+            for name in masked:
+                arrays[name] = _hidden(arrays[name], arrays[f"{name}.mask"])
+            arrays |= {
+                key: pa.repeat(keys[key], length) for key in self._keys if key in own.values()
+            }
+            yield length, {name: arrays[stored_as] for name, stored_as in own.items()}
+
+
+def _hidden(array: pa.Array, mask: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc
+
+    return pc.if_else(mask, pa.nulls(len(array), array.type), array)

@@ -1,0 +1,121 @@
+"""Copying a catalog to Parquet: for good by `convert`, and for one run if it is in memory."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from catsieve.catalog import memory
+from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.files import File
+from catsieve.catalog.source import UNREADABLE
+from catsieve.engine import engine as engines
+from catsieve.engine.engine import Engine, Placement
+from catsieve.errors import DataError, JobError, quoted
+from catsieve.job.document import Document
+from catsieve.job.read import read_section
+from catsieve.passes.scratch import Staging
+from catsieve.passes.table import Copy
+from catsieve.plan.binder import Binder, columns_of
+from catsieve.plan.plan import PathLike, describe_inputs, open_catalog
+from catsieve.results.folder import LISTING, Folder, Record, fingerprint
+from catsieve.results.summary import plural
+
+
+def _copy(columns: Sequence[str], staging: Staging, index: int, table: Any) -> None:
+    with staging.write(staging.scratch / f"partition-{index}") as draft:
+        memory.write(table, columns, draft)
+
+
+def copied(table: Any, columns: Sequence[str], engine: Engine, staging: Staging) -> Catalog:
+    """Return a copy of a table's columns that workers can read, and that every pass sees alike."""
+    copy = partial(_copy, columns, staging)
+    if memory.is_partitioned(table):
+        engine.each_partition(table, copy)
+    else:
+        copy(0, table)
+    count = table.npartitions if memory.is_partitioned(table) else 1
+    paths = (staging.scratch / f"partition-{index}" for index in range(count))
+    return Catalog.open([File.at(str(path)) for path in paths])
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """A folder of Parquet files that catsieve wrote. Pass `path` to any Parquet reader."""
+
+    path: Path
+    record: Record
+    computed: bool
+
+    def __repr__(self) -> str:
+        record = self.record
+        lines = [f"WARNING: {warning}" for warning in record["warnings"]]
+        files = plural(len(record["files"]), "file")
+        lines.append(f"{plural(record['rows'], 'row')} in {files}: {self.path}")
+        return "\n".join(lines if self.computed else [*lines, UP_TO_DATE])
+
+
+UP_TO_DATE = "It is up to date, so nothing was run. --overwrite recomputes it."
+
+
+def table_folder(path: PathLike, catalog: Catalog, patterns: Sequence[str]) -> Folder:
+    folder = Folder(path, LISTING)
+    folder.refuse_inputs(source.file for source in catalog.sources)
+    for pattern in patterns:
+        if folder.path.is_relative_to(os.path.realpath(pattern.partition("**")[0])):
+            raise JobError(
+                f"{folder.path} would become part of {pattern}. Choose a folder outside it."
+            )
+    return folder
+
+
+def convert(
+    source: str | os.PathLike[str] | Sequence[str],
+    output: PathLike,
+    *,
+    keep: Sequence[str] = (),
+    read: dict[str, Any] | None = None,
+    overwrite: bool = False,
+    **where: Any,
+) -> Table:
+    """Copy a catalog's files to checksummed Parquet: every column, or those in `keep`.
+
+    `read` is as in a job. The other arguments say where to run, as for `run`.
+    """
+    placement, document = Placement(**where), Document.of({}, "convert")
+    catalog, patterns = open_catalog(document, source, read_section(read))
+    if not patterns:
+        raise JobError("`convert` copies files. Give a table in memory straight to `run`.")
+    if not catalog.rows:
+        raise DataError(f"the catalog has no rows: {catalog.sources[0].file.name} is empty.")
+    folder = table_folder(output, catalog, patterns)
+    lost = (
+        []
+        if keep
+        else [
+            n
+            for n in catalog.columns
+            if any(f.type == UNREADABLE for f in catalog.fields(n).values())
+        ]
+    )
+    names = keep or [name for name in catalog.columns if name not in lost]
+    kept = Binder(document, catalog, {}).kept(names, (), ())
+    digest = fingerprint(["convert", list(names), read], [one.file for one in catalog.sources])
+    computed = overwrite or not folder.holds(digest)
+    if computed:
+        with folder.staging(overwrite=overwrite) as staging:
+            with engines.start(placement, len(catalog.chunks)) as engine:
+                columns = columns_of(one.expression for one in kept.values())
+                passes = {"copy": partial(Copy, kept, staging)}
+                sums = engine.scan("Converting", dict(passes), columns, catalog.chunks)["copy"]
+            left_out = [f"{quoted(lost)} cannot be read, and were left out."] if lost else []
+            record = {
+                "rows": sums["rows"],
+                "warnings": left_out + catalog.warnings[:10],
+                "fingerprint": digest,
+                "inputs": describe_inputs(catalog, in_memory=False),
+            }
+            folder.publish(staging, record)
+    return Table(folder.path, folder.record() or {}, computed)
