@@ -45,6 +45,7 @@ SAVED = {
     "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "quotes after spaces": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN).replace(",", ", "),
     "empty last column": CLEAN.replace("\n", ",\n"),
+    "whole numbers with a point": CLEAN.replace("288,", "288.0,"),
     "markers": CLEAN.replace("2,,", "+2,n/a,"),
 }
 

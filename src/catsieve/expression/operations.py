@@ -86,6 +86,8 @@ def _shift_left(x: Values, places: Values) -> Values:
 
 def _remainder(x: Values, divisor: Values) -> Values:
     if "f" in (x.kind, divisor.kind):
+        if np.any(np.isfinite(x.floats()) & (np.abs(x.floats()) > 2.0**53)):
+            raise DataError("`%` got a float so large that its last digits are lost.")
         return _real(np.fmod, x, divisor)
     # Magnitudes fit in uint64 whatever the signs and types; the result has the sign of `x`.
     top, bottom = (np.abs(_integers(v)[0]).astype(np.uint64) for v in (x, divisor))

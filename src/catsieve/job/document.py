@@ -135,6 +135,8 @@ def _read(path: Path) -> Any:
             reason = f"{reason.split(' with value')[0]}. Keep one."
         elif "'\\t'" in reason:
             reason = "found a tab. Indent with spaces."
+        elif "\xa0".encode() in text:
+            reason += ". The file has no-break spaces: retype them as plain ones."
         else:
             began = error.context_mark and error.context_mark.line + 1
             reason += f" ({error.context} from line {began})" if began and error.context else ""

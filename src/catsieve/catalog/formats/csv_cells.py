@@ -30,6 +30,8 @@ class Reading:
             return pa.nulls(len(cells))
         if pa.types.is_integer(self.type):
             cells = pc.ascii_ltrim(cells, "+")
+            if pc.any(pc.ends_with(cells, ".0")).as_py():  # ids must not pass through floats
+                cells = pc.replace_substring_regex(cells, r"\.0$", "")
         elif self.decimal == ",":
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
         return cells.cast(self.type)
