@@ -1,12 +1,16 @@
 """What is measured. Each case checks the answers, and a wrong one ends the benchmark."""
 
 import json
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from timeit import timeit
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow.parquet as pq
+from astropy.coordinates import SkyCoord
 from ruamel.yaml import YAML
 
 import catsieve
@@ -75,4 +79,48 @@ def one_file(setup: Setup, rows: int = 0) -> None:
             (setup.work / f"{size}.{suffix}").unlink()
 
 
-CASES = {case.__name__: case for case in (cube, one_file)}
+def fine(setup: Setup, rows: int = 100_000_000) -> None:
+    """Memory to count an order-10 cube, learn the hierarchical prior, and apply it."""
+    catalog, totals = catalogs.stars(setup.data, rows)
+    job = shipped("dr3_rvs_icrs.yaml", catalog)
+    job["selection"] |= {"sky": {"order": 10, "source_id": "source_id"}, "prior": "hierarchical"}
+    output = setup.work / "applied"
+    applying = ["apply", setup.work / "fine", catalog, "--output", output, "--workers", 2]
+    race({"run": setup.job("fine", job), "apply": [sys.executable, "-m", "catsieve", *applying]}, 1)
+    setup.check_cube("fine", totals)
+    parts = (pq.read_table(part, columns=["rvs_p"])["rvs_p"] for part in output.glob("*.parquet"))
+    expected = sum(np.nansum(part) for part in parts)
+    cells = sum(
+        s["cells"] for s in catsieve.open(setup.work / "fine").record["selection"]["shards"]
+    )
+    print(f"  {cells:,} cells; the probabilities sum to {expected:,.0f} for k = {totals['k']:,}.")
+
+
+def queries(setup: Setup, rows: int = 20_000_000) -> None:
+    """A million queries of the order-5 cube, within Python, beside gaiaunlimited's."""
+    catalog, _ = catalogs.stars(setup.data, rows)
+    sf = catsieve.run(shipped("dr3_rvs_icrs.yaml", catalog), output=setup.work / "cube").subsample()
+    sf.export(setup.work / "rvs.csv", format="gaiaunlimited")
+    os.environ["GAIAUNLIMITED_DATADIR"] = str(setup.work)
+    sys.modules["astroquery.gaia"] = Mock()  # the real one calls ESA as it is imported
+    from gaiaunlimited.selectionfunctions.subsample import SubsampleSelectionFunction
+
+    binning = {"healpix": 5, "g": [3, 20, 0.2], "c": [-2.5, 5.1, 0.4]}
+    theirs = SubsampleSelectionFunction("", "rvs", binning)
+    rng, count = np.random.default_rng(0), 1_000_000
+    dec = np.degrees(np.arcsin(rng.uniform(-1, 1, count)))
+    coords = SkyCoord(rng.uniform(0, 360, count), dec, unit="deg")
+    g, c = rng.uniform(14, 20, count), rng.uniform(0, 2, count)
+    calls = {
+        "catsieve": lambda: sf.query(coords, g=g, c=c),
+        "gaiaunlimited": lambda: theirs.query(coords, g_=g, c_=c),
+    }
+    np.testing.assert_allclose(*(call() for call in calls.values()), rtol=1e-12)
+    times = [[timeit(call, number=1) for call in calls.values()] for _ in range(setup.rounds)]
+    ours, peer = np.median(times, axis=0)
+    print(
+        f"  catsieve {ours:.3f} s, gaiaunlimited {peer:.3f} s: {ours / peer:.2f}, and they agree."
+    )
+
+
+CASES = {case.__name__: case for case in (cube, one_file, fine, queries)}

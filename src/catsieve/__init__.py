@@ -7,6 +7,7 @@ from catsieve.errors import CatsieveError, DataError, FitError, JobError, RunErr
 from catsieve.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from catsieve.pipeline.apply import apply
     from catsieve.pipeline.copying import convert
     from catsieve.pipeline.run import check, run
     from catsieve.results.result import Result, open
@@ -23,6 +24,7 @@ __all__ = [
     "SWeights",
     "SelectionFunction",
     "__version__",
+    "apply",
     "check",
     "convert",
     "open",
@@ -31,6 +33,7 @@ __all__ = [
 
 # Imported on first use, so that `catsieve --help` and each worker start quickly.
 _HOMES = {
+    "apply": "pipeline.apply",
     "check": "pipeline.run",
     "convert": "pipeline.copying",
     "run": "pipeline.run",

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import re
 import signal
 import sys
@@ -36,6 +37,14 @@ _scheduler = click.option(
 )
 _overwrite = click.option(
     "--overwrite", is_flag=True, help="Recompute, and replace earlier output."
+)
+
+
+_level = click.option(
+    "--level",
+    type=float,
+    default=math.erf(1 / math.sqrt(2)),
+    help="The probability within each interval.  [default: 0.6827]",
 )
 
 
@@ -160,6 +169,60 @@ def show(result: str, as_json: bool) -> None:
 
     opened = open(result)
     _say(json.dumps(opened.record, indent=1) if as_json else opened.summary())
+
+
+@_command
+@click.argument("result")
+@click.argument("catalog", nargs=-1, required=True)
+@click.option("--output", metavar="DIR", required=True, help="The folder for the Parquet files.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy this column too.")
+@click.option(
+    "--column",
+    "definitions",
+    multiple=True,
+    metavar="NAME=EXPRESSION",
+    help="Define a name that the job uses, such as g=Gmag.",
+)
+@_level
+@_read
+@_workers
+@_scheduler
+@_overwrite
+def apply(
+    result: str, catalog: tuple[str, ...], definitions: tuple[str, ...], **options: Any
+) -> None:
+    """Write the probabilities and sWeights of RESULT for each row of CATALOG."""
+    from catsieve.pipeline.apply import apply
+
+    columns = {name.strip(): text for name, _, text in (d.partition("=") for d in definitions)}
+    _say(str(apply(result, catalog, columns=columns, **options)))
+
+
+@_command
+@click.argument("result")
+@click.argument("file")
+@click.option("--format", help="nc, fits, csv, root or gaiaunlimited.  [default: by FILE's suffix]")
+@click.option("--subsample", metavar="NAME", help="Which one, if there are several.")
+@click.option(
+    "--prior", metavar="NAME", help="uniform, jeffreys or hierarchical, in place of the job's."
+)
+@click.option("--order", type=int, metavar="N", help="A lower HEALPix order.")
+@_level
+@click.option("--overwrite", is_flag=True, help="Replace FILE.")
+def export(
+    result: str,
+    file: str,
+    subsample: str | None,
+    prior: str | None,
+    order: int | None,
+    **options: Any,
+) -> None:
+    """Write a selection function of RESULT as NetCDF, HEALPix FITS, CSV or ROOT."""
+    from catsieve.results.result import open
+
+    sf = open(result).subsample(subsample)
+    sf = sf if order is None else sf.with_order(order)
+    _say((sf.with_prior(prior) if prior else sf).export(file, **options))
 
 
 @_command

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -91,11 +90,18 @@ class Bins:
         edges = edges if max(map(abs, self.edges)) > 2**53 else edges.astype(np.float64)
         return {f"{self.name}_low": edges[bins], f"{self.name}_high": edges[bins + 1]}
 
+    @property
+    def centres(self) -> NDArray[np.float64]:
+        edges = np.array(self.edges, np.float64)
+        return edges[:-1] / 2 + edges[1:] / 2
+
+    @property
+    def is_even(self) -> bool:
+        widths = np.diff(np.array(self.edges, np.float64))
+        return bool(np.isfinite(widths).all() and np.allclose(widths, widths[0], 1e-9, 0))
+
     def __str__(self) -> str:
-        even = all(
-            math.isclose(b - a, self.edges[1] - self.edges[0]) for a, b in pairwise(self.edges)
-        )
-        kind = "bins" if even else "uneven bins"
+        kind = "bins" if self.is_even else "uneven bins"
         return f"{self.name}: {len(self):,} {kind} in [{self.edges[0]}, {self.edges[-1]})"
 
 

@@ -35,8 +35,12 @@ class Grid:
         return math.prod(map(len, self.axes))
 
     @property
+    def pixels(self) -> int:
+        return len(self.sky) if self.sky else 1
+
+    @property
     def size(self) -> int:
-        return self.bins * (len(self.sky) if self.sky else 1)
+        return self.bins * self.pixels
 
     @property
     def block(self) -> int:

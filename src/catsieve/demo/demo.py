@@ -59,12 +59,13 @@ def _rvs_truth(result: Result, sky: pa.Table) -> list[list[str]]:
         sky[name].to_numpy() for name in ("phot_g_mean_mag", "phot_rp_mean_mag", "ra", "dec")
     )
     colour = g.astype(np.float64) - rp
-    found = result.selection["rvs"].estimate(SkyCoord(ra, dec, unit="deg"), g=g, c=colour)
+    sf, coords = result.selection["rvs"], SkyCoord(ra, dec, unit="deg")
+    found = [one.query(coords, g=g, c=colour) for one in (sf, sf.with_prior("hierarchical"))]
     truth = stars.rvs_probability(g, colour, dec)
-    table = [["G", "true share", "k/n", "posterior mean"]]
+    table = [["G", "true share", "uniform prior", "hierarchical prior"]]
     for low in (10, 12, 14, 16):
-        rows = (g >= low) & (g < low + 1) & (found["status"] == "ok")
-        shares = truth[rows], (found["k"] / found["n"])[rows], found["mean"][rows]
+        rows = (g >= low) & (g < low + 1) & ~np.isnan(found[0])
+        shares = [share[rows] for share in (truth, *found)]
         table.append([f"{low} to {low + 1}", *(f"{share.mean():.3f}" for share in shares)])
     return table
 

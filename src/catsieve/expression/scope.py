@@ -12,22 +12,27 @@ class Scope:
 
     def __init__(self, columns: Iterable[str], hint: str = "") -> None:
         self._hint = hint
-        self._names: dict[str, Expression] = {name: Column(name) for name in columns}
+        self._names: dict[str, Expression | JobError] = {name: Column(name) for name in columns}
 
     def define(self, name: str, expression: Expression) -> None:
         self._names[name] = expression
 
+    def spoil(self, name: str, error: JobError) -> None:
+        """Define a name that is an error only if it is used."""
+        self._names[name] = error
+
     def resolve(self, name: str) -> Expression:
         """Return what a name stands for: its exact match, else its only match in any case."""
-        if name in self._names:
-            return self._names[name]
-        matches = [known for known in self._names if known.casefold() == name.casefold()]
+        folded = (known for known in self._names if known.casefold() == name.casefold())
+        matches = [name] if name in self._names else list(folded)
         if len(matches) > 1:
             raise JobError(f'"{name}" could mean {quoted(matches)}. Write it in its exact case.')
         if not matches:
             mend = f"{suggestion(name, self._names)} {self._hint}".strip()
             raise JobError(f'the catalog has no column "{name}". {mend}')
-        return self._names[matches[0]]
+        if isinstance(found := self._names[matches[0]], JobError):
+            raise found
+        return found
 
     def parse(self, text: str) -> Expression:
         """Return the tree of an expression.
@@ -41,10 +46,10 @@ class Scope:
         try:
             parsed = parse(text, self.resolve)
         except JobError:
-            return self._names[name]
+            return self.resolve(name)
         if parsed is not self._names[name] and parsed.columns:
             raise JobError(
                 f"`{name}` is both a column and a formula. Write '\"{name}\"' for the column, "
                 f"or ({name}) for the formula."
             )
-        return self._names[name]
+        return self.resolve(name)

@@ -8,11 +8,13 @@ from pydantic import BeforeValidator, Discriminator, Field, PlainValidator, Tag
 from catsieve.cube.axes import MAX_BINS, Axis, Bins, Categories, even_edges, steps_in
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import GAIA_ORDER, Sky
-from catsieve.job.base import Edge, Name, Positive, Range, Section, Sql, Whole, problem
+from catsieve.job.base import Edge, Name, Positive, Range, Section, Sql, Texts, Whole, problem
+from catsieve.job.read import ReadSection
+from catsieve.stats.beta import FIXED_PRIORS
 
 # A table of results has these columns, and `estimate` has these arguments.
-_TAKEN = ("healpix", "n", "k", "mean", "variance", "low", "high", "status")
-_ARGUMENTS = ("level",)
+_TAKEN = ("n", "k", "mean", "variance", "low", "high", "status")
+_ARGUMENTS = ("level", "seed", "draws", "sky", "healpix")
 
 
 def _lower(value: Any) -> Any:
@@ -98,9 +100,27 @@ class BetaPrior(Section):
 
 
 Prior = Annotated[
-    Annotated[Literal["uniform", "jeffreys"], BeforeValidator(_lower), Tag("name")]
+    Annotated[Literal["uniform", "jeffreys", "hierarchical"], BeforeValidator(_lower), Tag("name")]
     | Annotated[BetaPrior, Tag("numbers")],
     Discriminator(lambda given: "numbers" if isinstance(given, dict | BetaPrior) else "name"),
+]
+
+
+def prior_shapes(prior: Prior) -> tuple[float, float] | None:
+    """Return α and β of a fixed prior, and None for the one that is learnt."""
+    return (prior.alpha, prior.beta) if isinstance(prior, BetaPrior) else FIXED_PRIORS.get(prior)
+
+
+class IdsSection(Section):
+    ids: Texts
+    column: str
+    match: Sql | None = None  # the parent's id, if that is not `column` too
+    read: ReadSection | None = None
+
+
+Subsample = Annotated[
+    Annotated[Sql, Tag("condition")] | Annotated[IdsSection, Tag("list")],
+    Discriminator(lambda given: "list" if isinstance(given, dict | IdsSection) else "condition"),
 ]
 
 
@@ -111,10 +131,12 @@ class PriorChoice(Section):
 class SelectionSection(Section):
     sky: SkySection | None = None
     axes: dict[str, AxisSection] = Field(default_factory=dict)
-    subsamples: Annotated[dict[Name, Sql], Field(min_length=1)]
+    subsamples: Annotated[dict[Name, Subsample], Field(min_length=1)]
     prior: Prior = "uniform"
 
     def check(self) -> None:
+        if len({name.casefold() for name in self.subsamples}) < len(self.subsamples):
+            raise problem("two names differ only in letter case.", "subsamples")
         bounds = [f"{name}_{side}" for name in self.axes for side in ("low", "high")]
         for name, axis in self.axes.items():
             if name in _ARGUMENTS or (axis.values and name in (*_TAKEN, *bounds)):

@@ -27,6 +27,11 @@ class Staging:
     result: Path
     scratch: Path
 
+    def make(self, folder: str) -> None:
+        """Make a folder of the result. Workers never do, so a late one cannot bring it back."""
+        with writing(self.result / folder):
+            (self.result / folder).mkdir(exist_ok=True)
+
     def draft(self) -> Path:
         """Return a name that no other task, or other try of this task, will use."""
         return self.scratch / f"{uuid.uuid4().hex}.draft"

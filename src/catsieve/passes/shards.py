@@ -77,8 +77,11 @@ def plan(outlines: Sequence[Outline], grid: Grid) -> list[Shard]:
     ]
 
 
-def reduce(staging: Staging, shard: Shard) -> dict[str, Any]:
-    """Write one shard of the result, and return its entry for `result.json`."""
+def reduce(staging: Staging, strength: float, shard: Shard) -> dict[str, Any]:
+    """Write one shard of the result, and return its entry for `result.json`.
+
+    That counts the rows in cells where a prior of this `strength`, α + β, outweighs them.
+    """
     parts = []
     for chunk in shard.chunks:
         path = str(_partial(staging, chunk))
@@ -90,7 +93,9 @@ def reduce(staging: Staging, shard: Shard) -> dict[str, Any]:
     data = encode(cube)
     with staging.write(staging.result / name) as draft:
         draft.write_bytes(data)
-    return {"file": name, "start": shard.start, "cells": len(cube), "crc32": zlib.crc32(data)}
+    n = cube.sums["n"]
+    facts = {"start": shard.start, "cells": len(cube), "dominated": int(n[n < strength].sum())}
+    return {"file": name, "crc32": zlib.crc32(data), **facts}
 
 
 def encode(cube: Cube) -> pa.Buffer:

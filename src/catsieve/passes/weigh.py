@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from catsieve.expression.tree import Rows
 from catsieve.expression.values import Bools, Values, to_arrow
 from catsieve.passes.base import Sums
-from catsieve.passes.observable import Observable
+from catsieve.passes.observable import Observable, Sample
 from catsieve.passes.scratch import Staging
 from catsieve.passes.table import Kept, PartWriter, origin
 from catsieve.stats import splot
@@ -31,6 +32,15 @@ class Weigher:
     def __call__(self, x: Floats) -> Floats:
         densities = self.mixture.densities(x, self.values)
         return splot.sweights(densities, self.mixture.yields(self.values), self.covariance)
+
+    def of(self, sample: Sample) -> Floats:
+        """Return the weights of a whole batch, components by rows, with NaN for rows not used."""
+        return scattered(self(sample.x), sample.used)
+
+    def arrays(self, weights: Floats) -> dict[str, pa.Array]:
+        return {
+            name: to_arrow(Values(w), len(w)) for name, w in zip(self.columns, weights, strict=True)
+        }
 
 
 def scattered(weights: Floats, used: Bools) -> Floats:
@@ -56,12 +66,9 @@ class Weigh:
         self._deviation = 0.0
 
     def add(self, rows: Rows) -> None:
-        sample = self._observable.sample(rows)
-        weights = self._weigher(sample.x)
-        self._deviation = np.abs(weights.sum(axis=0) - 1).max(initial=self._deviation)
-        columns = zip(self._weigher.columns, scattered(weights, sample.used), strict=True)
-        arrays = {name: to_arrow(Values(w), rows.length) for name, w in columns}
-        self._part.add(rows, arrays, origin(rows))
+        weights = self._weigher.of(self._observable.sample(rows))
+        self._deviation = np.fmax.reduce(np.abs(weights.sum(axis=0) - 1), initial=self._deviation)
+        self._part.add(rows, self._weigher.arrays(weights), origin(rows))
 
     def finish(self) -> Sums:
         return {"files": self._part.finish(), "max_deviation": self._deviation}

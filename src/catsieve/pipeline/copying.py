@@ -54,6 +54,7 @@ class Table:
         lines = [f"WARNING: {warning}" for warning in record["warnings"]]
         files = plural(len(record["files"]), "file")
         lines.append(f"{plural(record['rows'], 'row')} in {files}: {self.path}")
+        lines += [f"  {note}" for note in record.get("notes", ())]
         return "\n".join(lines if self.computed else [*lines, UP_TO_DATE])
 
 

@@ -9,12 +9,12 @@ from catsieve.engine import engine as engines
 from catsieve.engine.engine import Engine, Placement
 from catsieve.errors import JobError
 from catsieve.job.document import JobLike
-from catsieve.passes import shards
 from catsieve.passes.base import Starter
 from catsieve.passes.count import Count
 from catsieve.passes.scratch import Staging
 from catsieve.passes.weigh import Weigh
 from catsieve.pipeline.copying import copied
+from catsieve.pipeline.counting import finish_selection, prepare_lists
 from catsieve.pipeline.fitting import fit_sweights
 from catsieve.plan.plan import PathLike, Plan, bind, make_plan
 from catsieve.results import result
@@ -72,6 +72,7 @@ def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Resul
             "job": plan.job.to_json(),
             **found,
             "versions": {"catsieve": VERSION, "python": platform.python_version(), **versions},
+            "units": {n.casefold(): unit for n in plan.columns if (unit := plan.catalog.unit(n))},
             "fingerprint": plan.fingerprint,
             "inputs": plan.inputs(),
         }
@@ -83,17 +84,17 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> Record:
     chunks = plan.catalog.chunks
     record: Record = {"warnings": plan.catalog.warnings[:10]}
     passes: dict[str, Starter] = {}
+    lists = prepare_lists(plan.selection, staging) if plan.selection else {}
     if sweights := plan.sweights:
         fitted = fit_sweights(engine, sweights, chunks)
         record["warnings"] += fitted.warnings
         record["sweights"] = fitted.record
-        (staging.result / "weights").mkdir()
+        staging.make("weights")
         passes["weigh"] = partial(
             Weigh, sweights.observable, fitted.weigher, sweights.keep, staging
         )
     if selection := plan.selection:
-        (staging.result / "counts").mkdir()
-        passes["count"] = partial(Count, selection, staging)
+        passes["count"] = partial(Count, selection.selection, staging)
 
     sums = engine.scan("Weighing" if sweights else "Counting", passes, plan.columns, chunks)
 
@@ -101,14 +102,7 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> Record:
         deviation = float(sums["weigh"]["max_deviation"])
         record["sweights"]["checks"]["weight_sum_deviation"] = deviation
     if selection:
-        counted, locator = sums["count"], selection.locator
-        parts = shards.plan(counted["partials"], locator.grid)
-        record["selection"] = {
-            "rows": counted["rows"],
-            "totals": counted["totals"],
-            "pixels_from": locator.place and locator.place.origin,
-            "shards": engine.each("Merging", partial(shards.reduce, staging), parts),
-        }
-        if not counted["rows"]["used"]:
+        record["selection"] = finish_selection(selection, sums["count"], lists, engine, staging)
+        if not record["selection"]["rows"]["used"]:
             record["warnings"].append("no row lies in the grid. Check `where` and the axes.")
     return record

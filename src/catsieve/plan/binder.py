@@ -60,6 +60,21 @@ class Binder:
         for name, text in columns.items():
             self.scope.define(name, self.expression(text, ("columns", name)))
 
+    def define_if_possible(self, columns: dict[str, str]) -> None:
+        """Define a stored job's columns on another catalog, which need not have them all."""
+        for name, text in columns.items():
+            try:
+                self.scope.define(name, tried(self.catalog, self.scope.parse(text), None))
+                self.defined.append(name)
+            except JobError as error:
+                self.scope.spoil(name, error)
+
+    def knows(self, text: str) -> bool:
+        try:
+            return bool(self.scope.parse(text))
+        except JobError:
+            return False
+
     def expression(self, text: str, keys: Keys, check: Check | None = None) -> Expression:
         with self.document.at(*keys):
             return tried(self.catalog, self.scope.parse(text), check)
@@ -103,15 +118,17 @@ def _common_type(name: str, types: dict[str, pa.DataType]) -> pa.DataType:
         raise JobError(f'"{name}" cannot be one column: it is {listed}.') from error
 
 
-def read_columns(catalog: Catalog, names: Sequence[str], check: Check) -> Iterator[list[Values]]:
-    """Yield the values of a side file's columns, a batch at a time."""
+def side_columns(catalog: Catalog, names: Sequence[str], check: Check) -> list[Expression]:
+    """Return the columns of a file other than the job's catalog, such as a list of ids."""
     scope = Scope(catalog.columns, catalog.sources[0].hint)
     try:
         columns = [scope.resolve(name) for name in names]
     except JobError as error:
         raise JobError(f"{catalog.sources[0].file.name}: {error}") from error
-    for column in columns:
-        tried(catalog, column, check)
+    return [tried(catalog, column, check) for column in columns]
+
+
+def read_columns(catalog: Catalog, columns: Sequence[Expression]) -> Iterator[list[Values]]:
     for chunk in catalog.chunks:
         for rows in chunk.batches(columns_of(columns)):
             yield [rows[column] for column in columns]

@@ -12,9 +12,8 @@ from catsieve.errors import DataError, JobError
 from catsieve.job.document import Document, JobLike
 from catsieve.job.job import Job
 from catsieve.job.read import ReadSection
-from catsieve.passes.count import Selection
 from catsieve.plan.binder import Binder, columns_of, condition
-from catsieve.plan.selection import bind_selection
+from catsieve.plan.selection import SelectionPlan, bind_selection
 from catsieve.plan.sweights import SWeightsPlan, bind_sweights
 from catsieve.results.folder import Folder, fingerprint
 from catsieve.results.summary import plural
@@ -29,13 +28,13 @@ class Plan:
     catalog: Catalog
     table: Any  # the catalog, if it is in memory
     sweights: SWeightsPlan | None
-    selection: Selection | None
+    selection: SelectionPlan | None
     output: Folder | None
 
     @property
     def files(self) -> list[File]:
         """Every file that the result depends on."""
-        others = self.sweights.files if self.sweights else []
+        others = [file for part in (self.sweights, self.selection) if part for file in part.files]
         return [source.file for source in self.catalog.sources] + others
 
     @property
@@ -59,7 +58,7 @@ class Plan:
         if sweights := self.sweights:
             steps.append(f"sWeights for {', '.join(sweights.model.mixture.shapes)}")
             steps.append(f"  Fitted: {', '.join(sweights.model.free) or 'nothing'}")
-        if selection := self.selection:
+        if selection := self.selection and self.selection.selection:
             grid, place = selection.locator.grid, selection.locator.place
             steps.append(f"Selection function of {', '.join(selection.subsamples)}")
             steps += [f"  Sky: {grid.sky}, from {place.origin}"] if place else []

@@ -1,23 +1,97 @@
 """Binding the `selection` section."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.files import File
 from catsieve.catalog.source import fact
 from catsieve.catalog.units import degrees_per
 from catsieve.errors import JobError
 from catsieve.expression.tree import Call, Column, Expression, Literal
-from catsieve.job.selection import SelectionSection, SkySection
+from catsieve.expression.values import Values
+from catsieve.hierarchy.prior import check_grid
+from catsieve.job.selection import IdsSection, SelectionSection, SkySection
+from catsieve.passes import members
 from catsieve.passes.cells import FromIndex, FromPosition, Locator
 from catsieve.passes.count import Selection
-from catsieve.plan.binder import Binder, Keys, condition, number, tried
+from catsieve.passes.members import IdList
+from catsieve.plan.binder import Binder, Keys, condition, number, read_columns, side_columns, tried
+
+
+@dataclass(frozen=True)
+class ListSource:
+    """The files that list a subsample's ids."""
+
+    members: IdList
+    catalog: Catalog
+    column: Expression
+    unsigned: bool
+
+    def batches(self) -> Iterator[Values]:
+        return (values for (values,) in read_columns(self.catalog, [self.column]))
+
+
+@dataclass(frozen=True)
+class SelectionPlan:
+    section: SelectionSection
+    selection: Selection
+    lists: dict[str, ListSource]
+    units: dict[str, str]  # of the axes
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        return self.selection.expressions
+
+    @property
+    def files(self) -> list[File]:
+        return [source.file for one in self.lists.values() for source in one.catalog.sources]
 
 
 def bind_selection(
     binder: Binder, section: SelectionSection, where: Expression | None
-) -> Selection:
-    subsamples = {
-        name: binder.expression(text, ("selection", "subsamples", name), condition)
-        for name, text in section.subsamples.items()
+) -> SelectionPlan:
+    subsamples: dict[str, Expression | IdList] = {}
+    lists = {}
+    for name, given in section.subsamples.items():
+        keys = ("selection", "subsamples", name)
+        if isinstance(given, IdsSection):
+            lists[name] = _list(binder, name, given, keys)
+            subsamples[name] = lists[name].members
+        else:
+            subsamples[name] = binder.expression(given, keys, condition)
+    locator = bind_locator(binder, section)
+    if section.prior == "hierarchical":
+        with binder.document.at("selection", "prior"):
+            check_grid(locator.grid)
+    units = {
+        name: unit
+        for name, one in zip(section.axes, locator.axes, strict=True)
+        if (unit := binder.unit(one))
     }
-    return Selection(where, bind_locator(binder, section), subsamples)
+    return SelectionPlan(section, Selection(where, locator, subsamples), lists, units)
+
+
+def _list(binder: Binder, name: str, section: IdsSection, keys: Keys) -> ListSource:
+    kinds: set[str] = set()
+
+    def check(values: Values) -> None:
+        members.check(values)
+        kinds.add(values.kind)
+        if "U" in kinds and kinds & {"i", "u"}:
+            raise JobError("the ids are text in one file, and numbers in another.")
+
+    with binder.document.at(*keys):
+        catalog = Catalog.find(section.ids, binder.document.folder, section.read)
+        if catalog.counted and catalog.rows > members.MAX_IDS:
+            raise JobError(f"the list is past the limit of {members.MAX_IDS:,} ids.")
+        (column,) = side_columns(catalog, [section.column], check)
+    unsigned = "u" in kinds
+    if section.match is None:
+        key = binder.column(section.column, (*keys, "column"), check)
+    else:
+        key = binder.expression(section.match, (*keys, "match"), check)
+    return ListSource(IdList(name, key), catalog, column, unsigned)
 
 
 def bind_locator(binder: Binder, section: SelectionSection) -> Locator:

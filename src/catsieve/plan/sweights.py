@@ -11,7 +11,7 @@ from catsieve.expression.tree import Expression
 from catsieve.job.sweights import SWeightsSection, Tables
 from catsieve.passes.observable import Observable
 from catsieve.passes.table import ORIGIN, Kept
-from catsieve.plan.binder import Binder, number, read_columns
+from catsieve.plan.binder import Binder, number, read_columns, side_columns
 from catsieve.stats.mixture import Model
 from catsieve.stats.shapes import Table
 
@@ -29,10 +29,17 @@ class SWeightsPlan:
         return [*self.observable.expressions, *(kept.expression for kept in self.keep.values())]
 
 
+def bind_observable(
+    binder: Binder, section: SWeightsSection, where: Expression | None
+) -> Observable:
+    value = binder.expression(section.observable, ("sweights", "observable"), number)
+    return Observable(where, value, *section.range)
+
+
 def bind_sweights(
     binder: Binder, section: SWeightsSection, where: Expression | None
 ) -> SWeightsPlan:
-    value = binder.expression(section.observable, ("sweights", "observable"), number)
+    observable = bind_observable(binder, section, where)
     tables, files = {}, []
     for name, component in section.components.items():
         if component.file:
@@ -42,7 +49,6 @@ def bind_sweights(
                 tables[name] = _table(source, *section.range)
     taken = [*ORIGIN, *(f"sw_{name}" for name in section.components)]
     keep = binder.kept(section.keep, ("sweights", "keep"), taken)
-    observable = Observable(where, value, *section.range)
     return SWeightsPlan(observable, section.model(tables), tables, keep, files)
 
 
@@ -50,7 +56,7 @@ def _table(source: Catalog, low: float, high: float) -> dict[str, list[float]]:
     file = source.sources[0].file
     batches = [
         np.stack(np.broadcast_arrays(*(np.atleast_1d(values.floats()) for values in pair)))
-        for pair in read_columns(source, ["x", "density"], number)
+        for pair in read_columns(source, side_columns(source, ["x", "density"], number))
     ]
     x, y = np.concatenate([np.empty((2, 0)), *batches], axis=1)
     if not (np.isfinite(x).all() and np.isfinite(y).all() and np.all(y >= 0)):

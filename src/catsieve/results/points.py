@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from catsieve.catalog.units import parse_unit, same_unit
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError, quoted, suggestion
@@ -55,7 +56,25 @@ def _pixels(sky: Sky, coords: Any) -> Ints:
     return pixels.reshape(coords.shape)
 
 
-def locate(grid: Grid, coords: Any, given: Mapping[str, Any]) -> Ints:
+def in_unit(given: Any, unit: str | None) -> Any:
+    """Convert an astropy quantity or column to the unit of the stored values, if both have one."""
+    own: Any = getattr(given, "unit", None)
+    if not (unit and hasattr(own, "is_equivalent")) or same_unit(str(own), unit):
+        return given
+    if (wanted := parse_unit(unit)) is None or not own.is_equivalent(wanted):
+        raise JobError(f"the values are in {own}, but the result's are in {unit}.")
+    return np.ma.masked_array(np.asarray(given, np.float64), np.ma.getmask(given)) * own.to(wanted)
+
+
+def locate_bin(grid: Grid, given: Mapping[str, Any], units: Mapping[str, str]) -> int:
+    """Return the one bin, counted over all the axes, that holds a value on each."""
+    found = locate(Grid(None, grid.axes), None, given, units)
+    if found.ndim or found < 0:
+        raise JobError(f"give one value for each axis, within the grid: {grid}.")
+    return int(found)
+
+
+def locate(grid: Grid, coords: Any, given: Mapping[str, Any], units: Mapping[str, str]) -> Ints:
     """Return the cell of each point, in the shape that the arguments broadcast to."""
     names = [axis.name for axis in grid.axes]
     for name in given:
@@ -66,7 +85,7 @@ def locate(grid: Grid, coords: Any, given: Mapping[str, Any]) -> Ints:
     if grid.sky is None and coords is not None:
         raise JobError("this result has no `sky`, so it takes no coordinates.")
     pixels = _pixels(grid.sky, coords) if grid.sky else np.zeros((), np.int64)
-    columns = [values_of(given[name]) for name in names]
+    columns = [values_of(in_unit(given[name], units.get(name))) for name in names]
     shapes = [pixels.shape, *(shape for _, shape in columns)]
     try:
         shape = np.broadcast_shapes(*shapes)

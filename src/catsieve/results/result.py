@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from catsieve.errors import DataError, JobError, UnknownNameError, quoted, suggestion
+from catsieve.hierarchy.prior import Counts, Hierarchy
 from catsieve.job.job import Job
+from catsieve.job.selection import SelectionSection, prior_shapes
+from catsieve.results.estimators import Estimator, bayesian
 from catsieve.results.folder import RECORD, Folder, Record
 from catsieve.results.selection import SelectionFunction
-from catsieve.results.store import StoredCube
+from catsieve.results.store import StoredCube, read_checked
 from catsieve.results.summary import summary
 from catsieve.results.sweights import SWeights
 
@@ -19,33 +23,65 @@ class _Subsamples(dict[str, SelectionFunction]):
         raise UnknownNameError(f'there is no subsample "{name}". {suggestion(str(name), self)}')
 
 
+def _stored_prior(folder: Path, entry: dict[str, Any], counts: Counts) -> Hierarchy:
+    return Hierarchy.from_bytes(counts, read_checked(folder, entry))
+
+
+def estimators(folder: Path, section: SelectionSection, record: Record) -> dict[str, Estimator]:
+    """Return the estimator of each subsample, given the `selection` part of a record."""
+    cube = StoredCube(section.grid(), folder, record["shards"])
+    return {
+        name: bayesian(
+            cube,
+            {"n": "n", "k": f"k_{name}"},
+            prior_shapes(section.prior),
+            partial(_stored_prior, folder, record["priors"].get(name)),
+        )
+        for name in section.subsamples
+    }
+
+
 class Result:
     """What a job produced. `record` is the content of `result.json`."""
 
     def __init__(self, path: Path, record: Record) -> None:
         self.path = path
         self.record = record
-        self.job = Job.model_validate(record["job"])
         self.warnings: list[str] = record["warnings"]
+
+    @cached_property
+    def job(self) -> Job:
+        return Job.model_validate(self.record["job"])
+
+    def _part(self, name: str) -> Record:
+        if name not in self.record:
+            raise JobError(f"{self.path} has no `{name}` section.")
+        return self.record[name]
 
     @cached_property
     def selection(self) -> Mapping[str, SelectionFunction]:
         """The selection function of each subsample, by name."""
-        section = self.job.selection
-        if section is None:
-            raise JobError(f"the job of {self.path} had no `selection` section.")
-        record, grid = self.record["selection"], section.grid()
-        cube = StoredCube(self.path, record["shards"])
+        record, inputs = self._part("selection"), self.record["inputs"]
+        assert self.job.selection
+        origins = frozenset(
+            (inputs["root"], self.job.where, *file.values()) for file in inputs["files"]
+        ) | {self.path}
         return _Subsamples(
-            (name, SelectionFunction(name, grid, section.prior, dict(record["rows"]), cube))
-            for name in section.subsamples
+            (name, SelectionFunction(name, one, dict(record["rows"]), record["units"], origins))
+            for name, one in estimators(self.path, self.job.selection, record).items()
         )
 
     @cached_property
     def sweights(self) -> SWeights:
-        if self.job.sweights is None:
-            raise JobError(f"the job of {self.path} had no `sweights` section.")
-        return SWeights(self.path, self.job.sweights, self.record["sweights"])
+        record = self._part("sweights")
+        assert self.job.sweights
+        return SWeights(self.path, self.job.sweights, record)
+
+    def subsample(self, name: str | None = None) -> SelectionFunction:
+        """Return the named selection function, or the only one."""
+        if name is None and len(self.selection) > 1:
+            raise JobError(f"choose one of {quoted(self.selection)} with --subsample.")
+        return self.selection[name or next(iter(self.selection))]
 
     def summary(self) -> str:
         return f"{summary(self.job, self.record)}\n\nResult: {self.path}"
@@ -54,10 +90,31 @@ class Result:
         return self.summary()
 
 
+class _Imported(Result):
+    """One of gaiaunlimited's files, which has a selection function but no job."""
+
+    def __init__(self, path: Path) -> None:
+        from catsieve.results import gaiaunlimited
+
+        sf = gaiaunlimited.read(path)
+        super().__init__(path, {"warnings": [], "grid": str(sf.grid), "rows": sf.rows})
+        self.selection = _Subsamples({sf.name: sf})
+
+    @cached_property
+    def job(self) -> Job:
+        raise JobError(f"{self.path} has no job that says which columns it was made from.")
+
+    def summary(self) -> str:
+        sf = self.subsample()
+        return f"Selection function {sf.name}, from gaiaunlimited's {self.path}\n  {sf.grid}"
+
+
 def open(path: str | os.PathLike[str]) -> Result:
-    """Open the result in a folder."""
-    given = Path(path)
-    folder = Folder(given.parent if given.name == RECORD else given)
+    """Open the result in a folder, or one of gaiaunlimited's files."""
+    given = Path(path).expanduser()
+    if given.is_file() and given.name != RECORD:
+        return _Imported(given.resolve())
+    folder = Folder(given.parent if given.name == RECORD else path)
     record = folder.record()
     if record is None:
         raise JobError(f"{path} is not a catsieve result: a folder that holds its {RECORD}.")

@@ -51,11 +51,22 @@ def _selection(section: SelectionSection, record: Record) -> list[str]:
         f"  Cells: {sum(s['cells'] for s in record['shards']):,} occupied of {grid.size:,}"
     )
     named = f"Beta({prior.alpha}, {prior.beta})" if isinstance(prior, BetaPrior) else prior
-    table = [["subsample", "n", "k", "k/n"]]
+    table = [["subsample", "n", "k", "k/n", "rows where the prior dominates"]]
     for name in section.subsamples:
-        k = record["totals"][f"k_{name}"]
-        table.append([name, f"{n:,}", f"{k:,}", f"{k / n:.4g}" if n else "-"])
-    return [*lines, f"  Prior: {named}", "", *aligned(table)]
+        k, dominated = record["totals"][f"k_{name}"], record["prior_dominates"][name]
+        shares = [f"{k / n:.4g}", f"{dominated / n:.1%}"] if n else ["-", "-"]
+        table.append([name, f"{n:,}", f"{k:,}", *shares])
+    lines += [f"  Prior: {named}", "", *aligned(table)]
+    for name, ids in record["lists"].items():
+        lines.append(
+            f"  {name}: {plural(ids['distinct'], 'distinct id')} of {ids['listed']:,} listed; "
+            f"the parent sample lacks {ids['lacking']:,}"
+        )
+        if ids["lacking"]:
+            lines[-1] += (
+                f", such as {', '.join(map(str, ids['examples']))} (lacking/{name}.parquet)"
+            )
+    return lines
 
 
 def _measured(value: float, error: float | None) -> list[str]:

@@ -35,18 +35,18 @@ class SWeights:
         self.checks: dict[str, Any] = dict(record["checks"])
         mixture = section.model(record["tables"]).mixture
         values = np.array([self.parameters[name] for name in mixture.names])
-        self._weigher = Weigher(mixture, values, self.V.copy())
+        self.weigher = Weigher(mixture, values, self.V.copy())
 
     def weights(self, observable: Any) -> "pd.DataFrame":
         """Return each component's weight at these values; NaN beyond the range."""
         import pandas as pd
 
         values, shape = values_of(observable)
-        mixture = self._weigher.mixture
+        mixture = self.weigher.mixture
         inside, x = in_range(values.require("iuf", "`weights`"), mixture.low, mixture.high)
-        weights = scattered(self._weigher(x), np.broadcast_to(inside, np.prod(shape, dtype=int)))
+        weights = scattered(self.weigher(x), np.broadcast_to(inside, np.prod(shape, dtype=int)))
         index = observable.index if isinstance(observable, pd.Series) else None
-        return pd.DataFrame(weights.T, index, self._weigher.columns)
+        return pd.DataFrame(weights.T, index, self.weigher.columns)
 
     def __repr__(self) -> str:
         yields = (f"{name} {self.parameters[f'{name}.yield']:,.1f}" for name in self.components)

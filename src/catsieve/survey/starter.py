@@ -159,7 +159,7 @@ def _selection(sample: Sample) -> list[str]:
         *_grid(sample, axes),
         "  subsamples:",
         f"    {_subsample(sample)}",
-        "  prior: uniform",
+        "  prior: uniform  # hierarchical is better where cells hold few rows",
     ]
 
 

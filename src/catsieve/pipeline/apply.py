@@ -1,0 +1,123 @@
+"""`apply`: a stored result's values for each row of any catalog."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.units import same_unit
+from catsieve.engine import engine as engines
+from catsieve.engine.engine import Placement
+from catsieve.errors import DataError, JobError
+from catsieve.job.document import Document
+from catsieve.job.read import read_section
+from catsieve.passes.annotate import SUFFIXES, Annotate, Annotation
+from catsieve.passes.table import ORIGIN
+from catsieve.pipeline.copying import Table, copied, table_folder
+from catsieve.plan.binder import Binder, columns_of, condition
+from catsieve.plan.plan import PathLike, describe_inputs, open_catalog
+from catsieve.plan.selection import bind_locator
+from catsieve.plan.sweights import bind_observable
+from catsieve.results import result as results
+from catsieve.results.dense import checked_level
+from catsieve.results.estimators import STATUSES
+from catsieve.results.folder import fingerprint
+from catsieve.results.result import Result
+from catsieve.stats.beta import ONE_SIGMA
+
+
+def _bind(
+    result: Result, catalog: Catalog, columns: Mapping[str, str], keep: Sequence[str], level: float
+) -> Annotation:
+    job = result.job
+    document = Document.of(job.to_json(), f"the job of {result.path}")
+    binder = Binder(Document.of({}, "--column"), catalog, dict(columns))
+    binder.document = document
+    binder.define_if_possible(
+        {name: text for name, text in job.columns.items() if name not in columns}
+    )
+    locator = sweights = None
+    subsamples, taken = {}, [*ORIGIN]
+    try:
+        if section := job.selection:
+            if section.sky and section.sky.source_id and not binder.knows(section.sky.source_id):
+                by_position = section.sky.model_copy(update={"source_id": None})
+                section = section.model_copy(update={"sky": by_position})
+            locator = bind_locator(binder, section)
+            for name, sf in result.selection.items():
+                subsamples[name] = partial(sf.estimator.describe, level=level)
+                taken += [f"{name}_{suffix}" for suffix in SUFFIXES]
+        if job.sweights:
+            where = (
+                None if job.where is None else binder.expression(job.where, ("where",), condition)
+            )
+            sweights = bind_observable(binder, job.sweights, where), result.sweights.weigher
+            taken += sweights[1].columns
+    except JobError as error:
+        raise JobError(
+            f"{error} If the catalog has it by another name: --column NAME=EXPRESSION."
+        ) from error
+    annotation = Annotation(locator, subsamples, STATUSES, sweights, binder.kept(keep, (), taken))
+    converted = columns_of(locator.place.expressions) if locator and locator.place else []
+    for name in columns_of(annotation.expressions):
+        before, now = result.record["units"].get(name.casefold()), catalog.unit(name)
+        if before and now and name not in {*converted, *columns} and not same_unit(before, now):
+            raise JobError(
+                f'"{name}" was in {before}, but is in {now} here. Convert it with --column.'
+            )
+    return annotation
+
+
+def apply(
+    result: Result | PathLike,
+    catalog: Any,
+    output: PathLike,
+    *,
+    keep: Sequence[str] = (),
+    columns: Mapping[str, str] | None = None,
+    read: dict[str, Any] | None = None,
+    level: float = ONE_SIGMA,
+    overwrite: bool = False,
+    **where: Any,
+) -> Table:
+    """Write a result's probabilities and sWeights for each row of a catalog, as Parquet.
+
+    `catalog` is as for `run`. `keep` names columns to copy. `columns` defines, by expressions,
+    names that the job uses and this catalog lacks. The other arguments are those of `run`.
+    """
+    placement, keep = Placement(**where), [keep] if isinstance(keep, str) else list(keep)
+    stored = result if isinstance(result, Result) else results.open(result)
+    opened, patterns = open_catalog(Document.of({}, "apply"), catalog, read_section(read))
+    if not opened.rows:
+        raise DataError(f"the catalog has no rows: {opened.sources[0].file.name} is empty.")
+    bind = partial(_bind, stored, columns=columns or {}, keep=keep, level=checked_level(level))
+    annotation, folder = bind(opened), table_folder(output, opened, patterns)
+    work = ["apply", stored.record, keep, columns, read, level]
+    digest = fingerprint(work, [one.file for one in opened.sources]) if patterns else None
+    computed = overwrite or not folder.holds(digest)
+    if computed:
+        with folder.staging(overwrite=overwrite) as staging:
+            with engines.start(placement, len(opened.chunks) if patterns else None) as engine:
+                if not patterns:
+                    opened = copied(catalog, columns_of(annotation.expressions), engine, staging)
+                    annotation = bind(opened)
+                start = partial(Annotate, annotation, staging)
+                sums = engine.scan(
+                    "Applying", {"it": start}, columns_of(annotation.expressions), opened.chunks
+                )["it"]
+            place = annotation.locator and annotation.locator.place
+            notes = [f"Pixels from {place.origin}"] if place else []
+            for name, counts in sums["statuses"].items():
+                found = (f"{n:,} {status}" for n, status in zip(counts, STATUSES, strict=True) if n)
+                notes.append(f"{name}: {', '.join(found)}")
+            record = {
+                "rows": sums["rows"],
+                "notes": notes,
+                "warnings": opened.warnings[:10],
+                "result": str(stored.path),
+                "level": level,
+                "fingerprint": digest,
+                "inputs": describe_inputs(opened, in_memory=not patterns),
+            }
+            folder.publish(staging, record)
+    return Table(folder.path, folder.record() or {}, computed)
