@@ -76,3 +76,9 @@ def test_read_settings_reach_the_starter(tmp_path):
         "selection", tmp_path / "t.csv", tmp_path, "--read", "header=2", "--read", "decimal=,"
     )
     assert result.selection["chosen"].rows["used"] == 2
+
+
+def test_a_starter_efficiency_map_runs_unedited(data, tmp_path):
+    result = started("efficiency", data / "cms" / "peakdata6.csv", tmp_path)
+    assert result.subsample().table()["w_pass"].sum() > 300
+    assert len(result.independence) == 1

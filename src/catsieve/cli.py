@@ -106,7 +106,7 @@ def inspect(catalog: tuple[str, ...], read: dict[str, Any] | None) -> None:
 
 
 @_command
-@click.argument("kind", type=click.Choice(["selection", "sweights"]))
+@click.argument("kind", type=click.Choice(["selection", "sweights", "efficiency"]))
 @click.argument("catalog", nargs=-1, required=True)
 @_read
 def init(kind: str, catalog: tuple[str, ...], read: dict[str, Any] | None) -> None:

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from catsieve.expression.values import Ints, Values, from_arrow, to_arrow
 
+WEIGHT_SUMS = ("w_pass", "w_fail", "w2_pass", "w2_fail")  # Σw and Σw² of a weighted subsample
+
 
 @dataclass(frozen=True)
 class Cube:

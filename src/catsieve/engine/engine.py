@@ -71,6 +71,11 @@ class Engine:
         partials = self._tracked(title, task, chunks, [chunk.rows for chunk in chunks], "rows")
         return reduce_tree(partials, len(chunks), base.merge)
 
+    def scan_one(
+        self, title: str, start: base.Starter, columns: Sequence[str], chunks: Sequence[Chunk]
+    ) -> base.Sums:
+        return self.scan(title, {"it": start}, columns, chunks)["it"]
+
     def each(self, title: str, function: Callable[[Any], _T], items: Sequence[Any]) -> list[_T]:
         results = dict(self._tracked(title, function, items, [1] * len(items), "parts"))
         return [results[index] for index in range(len(items))]

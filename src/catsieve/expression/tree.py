@@ -1,7 +1,9 @@
 """Parsed expressions, and the batch of rows that evaluates them."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ class Expression:
 
     columns: frozenset[str] = frozenset()
     depth = 0
+    signature = ""  # equal for trees that are written alike
 
     def evaluate(self, rows: "Rows") -> Values:
         raise NotImplementedError
@@ -26,6 +29,7 @@ class Expression:
 class Literal(Expression):
     def __init__(self, value: bool | float | str | None) -> None:
         self.value = value
+        self.signature = repr(value)
 
     def evaluate(self, rows: "Rows") -> Values:
         return Values(self.value)
@@ -35,10 +39,26 @@ class Column(Expression):
     def __init__(self, name: str) -> None:
         self.name = name
         self.columns = frozenset([name])
+        self.signature = f"[{name}]"
 
     def evaluate(self, rows: "Rows") -> Values:
         if rows.parent is None:
-            return from_arrow(rows.arrays[self.name])
+            stored = rows.arrays[self.name]
+            return stored if isinstance(stored, Values) else from_arrow(stored)
+        return rows.parent.value(self).take(rows.picked)
+
+
+class Supplied(Expression):
+    """Floats that one pass gives the batch for those after it, such as sWeights."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.signature = f"<{name}>"
+
+    def evaluate(self, rows: "Rows") -> Values:
+        if rows.parent is None:
+            given = rows.supplied.get(self.name)
+            return Values(np.full(rows.length, np.nan) if given is None else given)
         return rows.parent.value(self).take(rows.picked)
 
 
@@ -48,6 +68,8 @@ class Call(Expression):
         self.arguments = arguments
         self.columns = frozenset().union(*(argument.columns for argument in arguments))
         self.depth = 1 + max((argument.depth for argument in arguments), default=0)
+        words = [name, *(argument.signature for argument in arguments)]
+        self.signature = hashlib.sha256(repr(words).encode()).hexdigest()
         if self.depth > MAX_DEPTH:
             raise JobError(f"the expression is nested deeper than the limit of {MAX_DEPTH}.")
 
@@ -56,16 +78,39 @@ class Call(Expression):
         return operation(self.name, [rows.value(argument) for argument in self.arguments])
 
 
+def walk(expression: Expression, skip: Collection[str] = ()) -> Iterator[Expression]:
+    """Yield each node once, but not what is inside the functions to `skip`."""
+    seen, waiting = set(), [expression]
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            yield node
+            if isinstance(node, Call) and node.name not in skip:
+                waiting += node.arguments
+
+
+@dataclass(frozen=True)
+class Function:
+    """An expression as a function of named numbers or arrays."""
+
+    expression: Expression
+
+    def __call__(self, known: Mapping[str, Any]) -> Any:
+        given = {name: Values(known[name]) for name in self.expression.columns}
+        return Rows(given, 0).value(self.expression).floats()[()]
+
+
 @dataclass(eq=False)
 class Rows:
     """A batch of consecutive rows of one file. It evaluates each expression once."""
 
-    arrays: Mapping[str, pa.Array]
+    arrays: Mapping[str, pa.Array | Values]
     length: int
     file: str = ""
     start: int = 0  # the first row's number in its file
     parent: "Rows | None" = None  # set on a subset, with the parent's rows that were `picked`
     picked: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    supplied: dict[str, Any] = field(default_factory=dict)
     _values: dict[Expression, Values] = field(default_factory=dict)
 
     def value(self, expression: Expression) -> Values:
@@ -84,7 +129,10 @@ class Rows:
 
     def where(self, condition: Expression | None) -> "Rows":
         """Return the rows for which the condition holds; all of them if there is none."""
-        if condition is None:
+        return self if condition is None else self.subset(self.true(condition))
+
+    def subset(self, kept: Bools) -> "Rows":
+        if kept.all():
             return self
-        picked = np.flatnonzero(self.true(condition))
+        picked = np.flatnonzero(kept)
         return Rows({}, len(picked), self.file, self.start, self, picked)

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from catsieve.job.base import Section, Sql, Texts, problem
+from catsieve.job.checks import AgreementSection, IndependenceSection
 from catsieve.job.read import ReadSection
 from catsieve.job.selection import SelectionSection
 from catsieve.job.sweights import SWeightsSection
@@ -18,11 +19,15 @@ class Job(Section):
     where: Sql | None = None
     sweights: SWeightsSection | None = None
     selection: SelectionSection | None = None
+    agreement: AgreementSection | None = None
+    independence: IndependenceSection | None = None
     output: str | None = None
 
     def check(self) -> None:
-        if not (self.selection or self.sweights):
-            raise problem("a job needs a `selection` or an `sweights` section.")
+        if not (self.selection or self.sweights or self.agreement or self.independence):
+            raise problem("a job needs `selection`, `sweights`, `agreement` or `independence`.")
+        if self.independence and not (self.independence.observable or self.sweights):
+            raise problem("needs `observable`, since there is no `sweights`.", "independence")
 
     def to_json(self) -> dict[str, Any]:
         """Return the job as strict JSON, which reads back as the same job."""
@@ -34,4 +39,6 @@ def _strict(value: Any) -> Any:
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [_strict(item) for item in value]
+    if callable(value) or hasattr(value, "pdf"):
+        return "function"  # whose points the result holds
     return str(value) if isinstance(value, float) and math.isinf(value) else value

@@ -8,13 +8,17 @@ from pydantic import BeforeValidator, Discriminator, Field, PlainValidator, Tag
 from catsieve.cube.axes import MAX_BINS, Axis, Bins, Categories, even_edges, steps_in
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import GAIA_ORDER, Sky
+from catsieve.cube.sparse import WEIGHT_SUMS
 from catsieve.job.base import Edge, Name, Positive, Range, Section, Sql, Texts, Whole, problem
 from catsieve.job.read import ReadSection
 from catsieve.stats.beta import FIXED_PRIORS
 
 # A table of results has these columns, and `estimate` has these arguments.
-_TAKEN = ("n", "k", "mean", "variance", "low", "high", "status")
+_TAKEN = ("n", "k", "mean", "variance", "low", "high", "status", *WEIGHT_SUMS)
 _ARGUMENTS = ("level", "seed", "draws", "sky", "healpix")
+
+
+NO_POSTERIOR = "weighted rows are not binomial trials, and a Beta posterior on them is too narrow."
 
 
 def _lower(value: Any) -> Any:
@@ -106,9 +110,13 @@ Prior = Annotated[
 ]
 
 
-def prior_shapes(prior: Prior) -> tuple[float, float] | None:
+def prior_shapes(prior: Prior | None) -> tuple[float, float] | None:
     """Return α and β of a fixed prior, and None for the one that is learnt."""
-    return (prior.alpha, prior.beta) if isinstance(prior, BetaPrior) else FIXED_PRIORS.get(prior)
+    return (
+        (prior.alpha, prior.beta)
+        if isinstance(prior, BetaPrior)
+        else FIXED_PRIORS.get(prior or "uniform")
+    )
 
 
 class IdsSection(Section):
@@ -132,9 +140,12 @@ class SelectionSection(Section):
     sky: SkySection | None = None
     axes: dict[str, AxisSection] = Field(default_factory=dict)
     subsamples: Annotated[dict[Name, Subsample], Field(min_length=1)]
-    prior: Prior = "uniform"
+    prior: Prior | None = None
+    weight: Sql | None = None
 
     def check(self) -> None:
+        if self.weight is not None and self.prior is not None:
+            raise problem(f"cannot go with `weight`: {NO_POSTERIOR} Remove it.", "prior")
         if len({name.casefold() for name in self.subsamples}) < len(self.subsamples):
             raise problem("two names differ only in letter case.", "subsamples")
         bounds = [f"{name}_{side}" for name in self.axes for side in ("low", "high")]

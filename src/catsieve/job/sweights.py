@@ -1,98 +1,77 @@
 """The `sweights` section: the observable and the components of its model."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated
 
-from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import Field
 
-from catsieve.errors import quoted, suggestion
-from catsieve.job.base import Name, Number, Range, Section, Sql, Texts, problem, refuse_unknown
-from catsieve.job.read import ReadSection
-from catsieve.stats.mixture import Free, Mixture, Model
-from catsieve.stats.shapes import SHAPES, Shape, Table
+from catsieve.errors import JobError, quoted, suggestion
+from catsieve.expression.parse import parse
+from catsieve.expression.tree import Column, Expression, Function
+from catsieve.job.base import Name, Range, Section, Sql, Texts, Whole, problem
+from catsieve.job.component import MAX_DEGREE, Component, FittedParameter, Tables
+from catsieve.job.selection import AxisSection
+from catsieve.stats.mixture import Free, Mixture, Model, Setting
 
-# The points of each `table` shape, by component: {"x": [...], "density": [...]}.
-Tables = Mapping[str, Mapping[str, Sequence[float]]]
+MAX_HISTOGRAM_BINS = 10_000
 
-
-class FittedParameter(Section):
-    start: Number | None = None
-    min: Number | None = None
-    max: Number | None = None
-
-    def check(self) -> None:
-        free = self.build()
-        if free.min >= free.max:
-            raise problem("needs `min` below `max`. To fix a parameter, give one number.", "min")
-        if free.start is not None and not free.min <= free.start <= free.max:
-            raise problem("needs `start` between `min` and `max`.", "start")
-
-    def build(self) -> Free:
-        low = -math.inf if self.min is None else self.min
-        return Free(self.start, low, math.inf if self.max is None else self.max)
+Keys = tuple[str, ...]
 
 
-Parameter = Annotated[
-    Annotated[Number, Tag("fixed")] | Annotated[FittedParameter, Tag("fitted")],
-    Discriminator(lambda given: "fitted" if isinstance(given, dict | FittedParameter) else "fixed"),
-]
-
-
-class Component(Section):
-    """A shape, with its parameters as further keys."""
-
-    model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Parameter] = Field(init=False)
-
-    shape: str
-    file: str | None = None
-    read: ReadSection | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_parameters(cls, given: Any) -> Any:
-        if isinstance(given, dict) and isinstance(shape := given.get("shape"), str):
-            if shape not in SHAPES:
-                raise problem(f'unknown shape "{shape}". {suggestion(shape, SHAPES)}', "shape")
-            own = ["file", "read"] if shape == "table" else SHAPES[shape].parameters
-            refuse_unknown(given, ["shape", "yield", *own], f"{shape} parameter")
-        return given
-
-    def check(self) -> None:
-        if self.shape == "table" and self.file is None:
-            raise problem("a table needs `file`, with the columns x and density.")
-
-    def setting(self, parameter: str) -> Free | float:
-        given = self.__pydantic_extra__.get(parameter, FittedParameter())
-        return given.build() if isinstance(given, FittedParameter) else float(given)
+@contextmanager
+def _at(*keys: str) -> Iterator[None]:
+    try:
+        yield
+    except JobError as error:
+        raise problem(str(error), *keys) from error
 
 
 class SWeightsSection(Section):
     observable: Sql
     range: Range
+    weight: Sql | None = None
     components: Annotated[dict[Name, Component], Field(min_length=1)]
+    cows: dict[str, Annotated[Whole, Field(ge=0, le=MAX_DEGREE)]] = Field(default_factory=dict)
     keep: Texts = ()
+    histograms: dict[str, AxisSection] = Field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"sw_{name}" for name in self.components]
+
+    def pieces(self) -> Iterator[tuple[str, Keys, Component]]:
+        """Yield each component and each part of a sum, with its dotted name and its keys."""
+        for name, component in self.components.items():
+            yield from component.each(name, "components", name)
 
     def check(self) -> None:
+        for name in self.cows:
+            if name not in self.components:
+                raise problem(
+                    f'there is no component "{name}". {suggestion(name, self.components)}',
+                    "cows",
+                    name,
+                )
+        if len(self.cows) > 1 or len(self.cows) == len(self.components):
+            raise problem(
+                "one component can be replaced, and at least one other must stay.", "cows"
+            )
+        for name, axis in self.histograms.items():
+            if len(axis.build(name)) > MAX_HISTOGRAM_BINS:
+                raise problem(
+                    f"it is past the limit of {MAX_HISTOGRAM_BINS:,} bins.", "histograms", name
+                )
         for name, component in self.components.items():
-            shape = SHAPES[component.shape]
-            limits = {} if shape is Table else shape(*self.range).limits()
-            for parameter, (low, high) in {"yield": (math.ulp(0), math.inf), **limits}.items():
-                setting = component.setting(parameter)
-                given = [setting.start, setting.max] if isinstance(setting, Free) else [setting]
-                if any(value is not None and not low <= value <= high for value in given):
-                    bound = (
-                        0
-                        if parameter == "yield"
-                        else f"{low:.3g}, the least that this range resolves"
-                    )
-                    raise problem(f"needs a value above {bound}.", "components", name, parameter)
-        lost = [
-            name
-            for name, component in self.components.items()
-            if "mean" in SHAPES[component.shape].parameters and component.setting("mean") == Free()
-        ]
+            if "fraction" in component.given:
+                raise problem(
+                    "only a part of a `sum` has a fraction.", "components", name, "fraction"
+                )
+        model = self.model({})
+        self._check_limits(model)
+        lost = [name for name in self.components if _is_lost(name, model)]
         if len(lost) > 1:
             raise problem(
                 f"nothing tells the peaks {quoted(lost)} apart. "
@@ -101,14 +80,71 @@ class SWeightsSection(Section):
                 lost[1],
             )
 
+    def _check_limits(self, model: Model) -> None:
+        for piece, keys, component in self.pieces():
+            for parameter in component.given:
+                setting = model.settings[name := f"{piece}.{parameter}"]
+                low, high = model.mixture.limits.get(name, (-math.inf, math.inf))
+                least = math.ulp(0) if parameter == "yield" else low
+                if isinstance(setting, Free):
+                    wrong = setting.max <= low or setting.min >= high
+                    wrong |= setting.start is not None and not least <= setting.start <= high
+                else:
+                    wrong = not callable(setting) and not least <= setting <= high
+                if wrong:
+                    most = f" and below {high:.3g}" if high < math.inf else ""
+                    raise problem(f"needs a value above {low:.3g}{most}.", *keys, parameter)
+
     def model(self, tables: Tables) -> Model:
-        low, high = map(float, self.range)
-        shapes: dict[str, Shape] = {
-            name: Table(low, high, tuple(tables[name]["x"]), tuple(tables[name]["density"]))
-            if component.shape == "table"
-            else SHAPES[component.shape](low, high)
-            for name, component in self.components.items()
-        }
-        mixture = Mixture(low, high, shapes)
-        keys = (name.split(".") for name in mixture.names)
-        return Model(mixture, {f"{c}.{p}": self.components[c].setting(p) for c, p in keys})
+        span = float(self.range[0]), float(self.range[1])
+        for name, keys, part in reversed(list(self.pieces())):
+            with _at(*keys, "density"):
+                part.build(name, span, self.observable, {})
+        shapes = {n: c.build(n, span, self.observable, tables) for n, c in self.components.items()}
+        mixture = Mixture(*span, shapes)
+        settings: dict[str, Setting] = dict.fromkeys(mixture.names, Free())
+        needs: dict[str, frozenset[str]] = dict.fromkeys(mixture.names, frozenset())
+        for piece, keys, component in self.pieces():
+            for parameter, given in component.given.items():
+                name = f"{piece}.{parameter}"
+                if isinstance(given, str):
+                    with _at(*keys, parameter):
+                        tie = Function(_tie(given, piece, mixture.names))
+                        needs[name], value = (
+                            tie.expression.columns,
+                            tie(dict.fromkeys(mixture.names, 1.0)),
+                        )
+                    settings[name] = tie if needs[name] else float(value)
+                else:
+                    settings[name] = (
+                        given.build() if isinstance(given, FittedParameter) else float(given)
+                    )
+        try:
+            order = list(TopologicalSorter({k: sorted(v) for k, v in needs.items()}).static_order())
+        except CycleError as error:
+            circle = error.args[1][1:]
+            raise problem(
+                f"{quoted(circle)} are tied in a circle.", "components", circle[0].split(".")[0]
+            ) from None
+        return Model(mixture, {name: settings[name] for name in order})
+
+
+def _tie(text: str, piece: str, names: list[str]) -> Expression:
+    def resolve(name: str) -> Expression:
+        # A short name is looked for in the same part, and then in the same component.
+        for whole in (f"{piece}.{name}", f"{piece.rpartition('.')[0]}.{name}", name):
+            if whole in names:
+                return Column(whole)
+        raise JobError(f'there is no parameter "{name}". {suggestion(name, names)}')
+
+    return parse(text, resolve)
+
+
+def _is_lost(component: str, model: Model) -> bool:
+    """Say whether a component has a peak, and nothing says where."""
+    own = [name for name in model.mixture.names if name.startswith(f"{component}.")]
+    means = [model.settings[name] for name in own if name.endswith(".mean")]
+    return bool(means) and all(
+        one == Free() or (isinstance(one, Function) and one.expression.columns <= set(own))
+        for one in means
+    )

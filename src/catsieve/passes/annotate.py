@@ -15,7 +15,8 @@ from catsieve.passes.cells import Locator
 from catsieve.passes.observable import Observable
 from catsieve.passes.scratch import Staging
 from catsieve.passes.table import Kept, PartWriter, origin
-from catsieve.passes.weigh import Weigher
+from catsieve.passes.weigh import arrays
+from catsieve.stats.weigher import Weigher
 
 # Rows are looked up together, since each look-up may have to load shards of the cube.
 _WAITING_ROWS = 1 << 20
@@ -78,7 +79,7 @@ class Annotate:
             own = {name: array.slice(first, rows.length) for name, array in columns.items()}
             if annotation.sweights:
                 observable, weigher = annotation.sweights
-                own |= weigher.arrays(weigher.of(observable.sample(rows)))
+                own |= arrays(weigher, observable.sample(rows).weighed(weigher)[0])
             self._part.add(rows, own, origin(rows))
             first += rows.length
 

@@ -1,19 +1,22 @@
-"""The rows that a fit uses, and the two passes that only sum over them."""
+"""The rows that a fit uses, and the passes that only sum over them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from catsieve.errors import FitError, quoted
+from catsieve.cube.axes import Bins
+from catsieve.errors import DataError, FitError, quoted
 from catsieve.expression.operations import compare
-from catsieve.expression.tree import Expression, Rows
+from catsieve.expression.tree import Expression, Rows, Supplied
 from catsieve.expression.values import Bools, Values
 from catsieve.passes.base import Sums, account, merge
 from catsieve.stats import splot
 from catsieve.stats.arrays import Floats
-from catsieve.stats.mixture import Mixture
 from catsieve.stats.moments import moments
-from catsieve.stats.shapes import BINS
+from catsieve.stats.weigher import Basis
+
+BEYOND_RANGE = Supplied("beyond the range")  # 1 for a row that has no sWeights for that reason
 
 
 def in_range(values: Values, low: float, high: float) -> tuple[Bools, Floats]:
@@ -27,13 +30,42 @@ def in_range(values: Values, low: float, high: float) -> tuple[Bools, Floats]:
     return inside, np.clip(x if inside.all() else x[inside], low, high)
 
 
+def floats_of(rows: Rows, expression: Expression) -> Floats:
+    return np.broadcast_to(rows[expression].floats(), rows.length)
+
+
+def weights_of(rows: Rows, weight: Expression | None) -> Floats:
+    """Return each row's weight: NaN where it is missing, and 1 if the job gives none."""
+    weights = np.ones(rows.length) if weight is None else floats_of(rows, weight)
+    if np.isinf(weights).any():
+        raise DataError("a weight is infinite. Cut such rows with `where`.")
+    return weights
+
+
+def scattered(weights: Floats, used: Bools) -> Floats:
+    """Return the weights of the `used` rows in their places, and NaN for the others."""
+    if weights.shape[1] == len(used):
+        return weights
+    spread = np.full((len(weights), len(used)), np.nan)
+    spread[:, used] = weights
+    return spread
+
+
 @dataclass(frozen=True)
 class Sample:
-    """The rows of a batch that a fit uses."""
+    """The rows of a batch that a fit uses, with their input weights if there are any."""
 
     x: Floats
+    u: Floats | None
     used: Bools  # among all the rows of the batch
+    complete: Bools  # neither cut nor missing
     account: dict[str, int]
+
+    def weighed(self, weigher: Callable[[Floats], Floats]) -> tuple[Floats, float]:
+        """Return u·w for the whole batch, and the most by which a row's w miss a sum of 1."""
+        weights = weigher(self.x)
+        deviation = np.fmax.reduce(np.abs(weights.sum(axis=0) - 1), initial=0.0)
+        return scattered(weights if self.u is None else weights * self.u, self.used), deviation
 
 
 @dataclass(frozen=True)
@@ -42,19 +74,27 @@ class Observable:
     value: Expression
     low: float
     high: float
+    weight: Expression | None = None
 
     @property
     def expressions(self) -> list[Expression | None]:
-        return [self.where, self.value]
+        return [self.where, self.value, self.weight]
 
     def sample(self, rows: Rows) -> Sample:
         kept = rows.where(self.where)
-        values = kept[self.value]
+        values, u = kept[self.value], None
         inside, x = in_range(values, self.low, self.high)
-        used = np.zeros(rows.length, np.bool_)
-        used[slice(None) if kept is rows else kept.picked] = inside
-        present = int(np.count_nonzero(np.broadcast_to(values.present(), kept.length)))
-        return Sample(x, used, account(rows.length, kept.length, kept.length - present, len(x)))
+        present = np.broadcast_to(values.present(), kept.length)
+        if self.weight:
+            u = weights_of(kept, self.weight)
+            present = present & ~np.isnan(u)
+            x, inside = x[present[np.broadcast_to(inside, kept.length)]], inside & present
+            u = u[inside]
+        used, complete = np.zeros((2, rows.length), np.bool_)
+        places = slice(None) if kept is rows else kept.picked
+        used[places], complete[places] = inside, present
+        missing = kept.length - int(np.count_nonzero(present))
+        return Sample(x, u, used, complete, account(rows.length, kept.length, missing, len(x)))
 
 
 class Moments:
@@ -63,40 +103,66 @@ class Moments:
     def __init__(self, observable: Observable, index: int) -> None:
         self._observable = observable
         self._rows: Sums = account(0, 0, 0, 0)
-        self._moments = np.zeros((3, BINS))
+        self._moments = self._of(np.empty(0), np.empty(0) if observable.weight else None)
+
+    def _of(self, x: Floats, u: Floats | None) -> Floats:
+        return moments(x, u, self._observable.low, self._observable.high).astype(
+            np.float64, copy=False
+        )
 
     def add(self, rows: Rows) -> None:
         sample = self._observable.sample(rows)
         self._rows = merge(self._rows, sample.account)
-        self._moments += moments(sample.x, self._observable.low, self._observable.high)
+        self._moments += self._of(sample.x, sample.u)
 
     def finish(self) -> Sums:
         return {"rows": self._rows, "moments": self._moments}
 
 
-class InverseCovariance:
-    """Sums V⁻¹ = Σ f fᵀ/Z² and the exact score, row by row."""
+class Template:
+    """Sums the weights of another catalog in bins of the observable."""
 
-    def __init__(
-        self, observable: Observable, mixture: Mixture, values: Floats, index: int
-    ) -> None:
-        self._observable, self._mixture, self._values = observable, mixture, values
-        self._inverse = np.zeros((len(mixture.shapes),) * 2)
-        self._ratios = np.zeros(len(values))
+    def __init__(self, observable: Observable, bins: Bins, index: int) -> None:
+        self._observable, self._bins, self._sums = observable, bins, np.zeros(len(bins))
 
     def add(self, rows: Rows) -> None:
-        mixture, x = self._mixture, self._observable.sample(rows).x
-        with np.errstate(all="ignore"):
-            densities = mixture.densities(x, self._values)
-            total = splot.weighted_sum(mixture.yields(self._values), densities)
-        if not np.all(total > 1e-300):
-            raise FitError(
-                f"{rows.file} has a row at {x[~(total > 1e-300)][0]:.6g}, where "
-                f"{quoted(mixture.shapes)} have no density. Narrow the range, or add a component."
-            )
-        ratios = mixture.gradient(x, self._values, densities) / total
-        self._inverse += splot.outer_sum(ratios[: len(densities)], ratios[: len(densities)])
-        self._ratios += ratios.sum(axis=1)
+        sample = self._observable.sample(rows)
+        found = self._bins.locate(Values(sample.x))
+        # The range is closed, so its upper end belongs to the last bin.
+        self._sums += np.bincount(found % len(self._bins), sample.u, len(self._bins))
 
     def finish(self) -> Sums:
-        return {"inverse": self._inverse, "ratios": self._ratios}
+        return {"sums": self._sums}
+
+
+class InverseCovariance:
+    """Sums V⁻¹ = Σ u f fᵀ/Z², the same for the basis of the weights, and the exact score."""
+
+    def __init__(self, observable: Observable, basis: Basis, index: int) -> None:
+        self._observable, self._basis = observable, basis
+        self._sums = self._of(np.empty(0), None)
+
+    def _of(self, x: Floats, u: Floats | None, file: str = "") -> Sums:
+        scaled, ratios = self._basis.at(x)
+        own = ratios[: len(self._basis.mixture.shapes)]
+        weighted = ratios if u is None else ratios * u
+        inverse = splot.outer_sum(weighted[: len(own)], own)
+        if not np.isfinite(inverse).all():
+            raise FitError(
+                f"{file} has a row at {x[np.argmin(np.isfinite(own).all(axis=0))]:.6g}, where "
+                f"{quoted(self._basis.mixture.shapes)} have no density. "
+                "Narrow the range, or add a component."
+            )
+        wide = (
+            splot.outer_sum(scaled if u is None else scaled * u, scaled)
+            if self._basis.cows
+            else inverse
+        )
+        return {"inverse": inverse, "basis": wide, "ratios": weighted.sum(axis=1)}
+
+    def add(self, rows: Rows) -> None:
+        sample = self._observable.sample(rows)
+        self._sums = merge(self._sums, self._of(sample.x, sample.u, rows.file))
+
+    def finish(self) -> Sums:
+        return self._sums

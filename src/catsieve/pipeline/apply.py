@@ -14,7 +14,7 @@ from catsieve.job.read import read_section
 from catsieve.passes.annotate import SUFFIXES, Annotate, Annotation
 from catsieve.passes.table import ORIGIN
 from catsieve.pipeline.copying import Table, copied, table_folder
-from catsieve.plan.binder import Binder, columns_of, condition
+from catsieve.plan.binder import Binder, columns_of
 from catsieve.plan.plan import PathLike, describe_inputs, open_catalog
 from catsieve.plan.selection import bind_locator
 from catsieve.plan.sweights import bind_observable
@@ -48,9 +48,7 @@ def _bind(
                 subsamples[name] = partial(sf.estimator.describe, level=level)
                 taken += [f"{name}_{suffix}" for suffix in SUFFIXES]
         if job.sweights:
-            where = (
-                None if job.where is None else binder.expression(job.where, ("where",), condition)
-            )
+            where = binder.where(job.where, ("where",))
             sweights = bind_observable(binder, job.sweights, where), result.sweights.weigher
             taken += sweights[1].columns
     except JobError as error:
@@ -102,9 +100,9 @@ def apply(
                     opened = copied(catalog, columns_of(annotation.expressions), engine, staging)
                     annotation = bind(opened)
                 start = partial(Annotate, annotation, staging)
-                sums = engine.scan(
-                    "Applying", {"it": start}, columns_of(annotation.expressions), opened.chunks
-                )["it"]
+                sums = engine.scan_one(
+                    "Applying", start, columns_of(annotation.expressions), opened.chunks
+                )
             place = annotation.locator and annotation.locator.place
             notes = [f"Pixels from {place.origin}"] if place else []
             for name, counts in sums["statuses"].items():

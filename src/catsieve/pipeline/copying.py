@@ -109,8 +109,9 @@ def convert(
         with folder.staging(overwrite=overwrite) as staging:
             with engines.start(placement, len(catalog.chunks)) as engine:
                 columns = columns_of(one.expression for one in kept.values())
-                passes = {"copy": partial(Copy, kept, staging)}
-                sums = engine.scan("Converting", dict(passes), columns, catalog.chunks)["copy"]
+                sums = engine.scan_one(
+                    "Converting", partial(Copy, kept, staging), columns, catalog.chunks
+                )
             left_out = [f"{quoted(lost)} cannot be read, and were left out."] if lost else []
             record = {
                 "rows": sums["rows"],

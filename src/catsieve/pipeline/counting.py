@@ -61,7 +61,9 @@ def finish_selection(
             record["priors"][name] = {"file": file, "crc32": zlib.crc32(data)}
     dominated = {}
     for name, estimator in estimators(staging.result, plan.section, record).items():
-        if record["priors"] and isinstance(estimator, Bayesian):
+        if not isinstance(estimator, Bayesian):
+            continue
+        if record["priors"]:
             found = engine.each("Weighing the prior", estimator.dominated, range(len(parts)))
         else:
             found = [shard["dominated"] for shard in record["shards"]]

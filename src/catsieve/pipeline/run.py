@@ -1,7 +1,7 @@
 """`check` and `run`."""
 
 import platform
-from functools import partial
+from functools import cache, partial
 from importlib import metadata
 from typing import Any
 
@@ -12,7 +12,7 @@ from catsieve.job.document import JobLike
 from catsieve.passes.base import Starter
 from catsieve.passes.count import Count
 from catsieve.passes.scratch import Staging
-from catsieve.passes.weigh import Weigh
+from catsieve.pipeline import checks
 from catsieve.pipeline.copying import copied
 from catsieve.pipeline.counting import finish_selection, prepare_lists
 from catsieve.pipeline.fitting import fit_sweights
@@ -23,6 +23,12 @@ from catsieve.results.result import Result
 from catsieve.version import VERSION
 
 _LIBRARIES = ("numpy", "scipy", "pyarrow", "numba", "healpy", "astropy", "iminuit", "distributed")
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in _LIBRARIES}
+    return {"catsieve": VERSION, "python": platform.python_version(), **libraries}
 
 
 def check(job: JobLike, *, catalog: Any = None) -> Plan:
@@ -66,12 +72,11 @@ def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Resul
             if plan.table is not None:
                 copy = copied(plan.table, plan.columns, engine, staging)
                 plan = bind(plan.document, plan.job, copy, folder, plan.table)
-            found = _compute(plan, engine, staging)
-        versions = {name: metadata.version(name) for name in _LIBRARIES}
+            found = compute(plan, engine, staging)
         record = {
             "job": plan.job.to_json(),
             **found,
-            "versions": {"catsieve": VERSION, "python": platform.python_version(), **versions},
+            "versions": _versions(),
             "units": {n.casefold(): unit for n in plan.columns if (unit := plan.catalog.unit(n))},
             "fingerprint": plan.fingerprint,
             "inputs": plan.inputs(),
@@ -80,29 +85,38 @@ def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Resul
         return result.open(folder.path), True
 
 
-def _compute(plan: Plan, engine: Engine, staging: Staging) -> Record:
-    chunks = plan.catalog.chunks
-    record: Record = {"warnings": plan.catalog.warnings[:10]}
+def compute(plan: Plan, engine: Engine, staging: Staging) -> Record:
+    """Run the passes. All that can share the one that writes the weights do so."""
+    chunks, sweights, selection = plan.catalog.chunks, plan.sweights, plan.selection
+    warnings = plan.catalog.warnings[:10]
+    record: Record = {"warnings": warnings}
+    lists = prepare_lists(selection, staging) if selection else {}
+    fitted = fit_sweights(engine, sweights, chunks) if sweights else None
     passes: dict[str, Starter] = {}
-    lists = prepare_lists(plan.selection, staging) if plan.selection else {}
-    if sweights := plan.sweights:
-        fitted = fit_sweights(engine, sweights, chunks)
-        record["warnings"] += fitted.warnings
-        record["sweights"] = fitted.record
+    if fitted:
         staging.make("weights")
-        passes["weigh"] = partial(
-            Weigh, sweights.observable, fitted.weigher, sweights.keep, staging
-        )
-    if selection := plan.selection:
+        passes |= fitted.passes(staging)
+    if selection:
         passes["count"] = partial(Count, selection.selection, staging)
+    if plan.agreement:
+        passes["agreement"] = checks.first_tally(plan.agreement)
+    if plan.independence:
+        passes["independence"] = checks.sampler(engine, plan.independence, plan.catalog, fitted)
 
     sums = engine.scan("Weighing" if sweights else "Counting", passes, plan.columns, chunks)
 
-    if sweights:
-        deviation = float(sums["weigh"]["max_deviation"])
-        record["sweights"]["checks"]["weight_sum_deviation"] = deviation
+    if fitted:
+        record["sweights"] = fitted.record(sums, warnings)
     if selection:
         record["selection"] = finish_selection(selection, sums["count"], lists, engine, staging)
         if not record["selection"]["rows"]["used"]:
-            record["warnings"].append("no row lies in the grid. Check `where` and the axes.")
+            warnings.append("no row lies in the grid. Check `where` and the axes.")
+    if plan.agreement:
+        record["agreement"] = checks.agreement(
+            engine, plan.agreement, chunks, sums["agreement"], fitted
+        )
+    if plan.independence:
+        record["independence"] = checks.independence(
+            plan.independence, sums["independence"], fitted, warnings
+        )
     return record

@@ -6,9 +6,10 @@ import pyarrow as pa
 
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.source import UNREADABLE, fact, field
+from catsieve.catalog.units import same_unit
 from catsieve.errors import JobError
 from catsieve.expression.scope import Scope
-from catsieve.expression.tree import Column, Expression, Rows
+from catsieve.expression.tree import Column, Expression, Rows, Supplied, walk
 from catsieve.expression.values import Values
 from catsieve.job.document import Document
 from catsieve.passes.table import Kept, column_of
@@ -23,6 +24,10 @@ def condition(values: Values) -> None:
 
 def number(values: Values) -> None:
     values.require("iuf", "this")
+
+
+def is_sweighted(weight: Expression | None) -> bool:
+    return weight is not None and any(isinstance(node, Supplied) for node in walk(weight))
 
 
 def columns_of(expressions: Iterable[Expression | None]) -> list[str]:
@@ -57,17 +62,58 @@ class Binder:
         self.document, self.catalog = document, catalog
         self.scope = Scope(catalog.columns, catalog.sources[0].hint)
         self.defined = list(columns)
+        self._observable: Expression | None = None
         for name, text in columns.items():
             self.scope.define(name, self.expression(text, ("columns", name)))
 
     def define_if_possible(self, columns: dict[str, str]) -> None:
-        """Define a stored job's columns on another catalog, which need not have them all."""
+        """Define a job's columns on another catalog, which need not have them all."""
         for name, text in columns.items():
             try:
                 self.scope.define(name, tried(self.catalog, self.scope.parse(text), None))
                 self.defined.append(name)
             except JobError as error:
                 self.scope.spoil(name, error)
+
+    def weight(self, text: str | None, keys: Keys) -> Expression | None:
+        return None if text is None else self.expression(text, keys, number)
+
+    def where(self, text: str | None, keys: Keys) -> Expression | None:
+        return None if text is None else self.expression(text, keys, condition)
+
+    def add_sweights(self, observable: Expression, columns: Sequence[str]) -> None:
+        self._observable = observable
+        for name in columns:
+            self.scope.define(name, Supplied(name))
+
+    def refuse_observable(
+        self, expression: Expression, weight: Expression | None, keys: Keys
+    ) -> None:
+        """Refuse to give sWeights to something that depends on their observable."""
+        observable = self._observable
+        if observable is None or not is_sweighted(weight):
+            return
+        # If the observable is one column in other units, that column is the observable too.
+        alone = len(observable.columns) == 1 and observable.columns <= expression.columns
+        if alone or any(
+            isinstance(n, Supplied) or n.signature == observable.signature for n in walk(expression)
+        ):
+            raise JobError(
+                f"{self.document.place(*keys, named=True)}: this depends on the observable, and "
+                "sWeights hold only for what is independent of it. Use another variable."
+            )
+
+    def refuse_other_units(self, other: "Binder", columns: Iterable[str]) -> None:
+        for name in sorted(columns):
+            ours, theirs = self.catalog.unit(name), other.catalog.unit(name)
+            if ours and theirs and not same_unit(ours, theirs):
+                raise JobError(f'"{name}" is in {theirs} here, but in {ours} in the catalog.')
+
+    def on(self, catalog: Catalog, columns: dict[str, str]) -> "Binder":
+        """Return a binder for another catalog, which inherits the job's `columns`."""
+        other = Binder(self.document, catalog, {})
+        other.define_if_possible(columns)
+        return other
 
     def knows(self, text: str) -> bool:
         try:

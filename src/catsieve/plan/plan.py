@@ -12,7 +12,8 @@ from catsieve.errors import DataError, JobError
 from catsieve.job.document import Document, JobLike
 from catsieve.job.job import Job
 from catsieve.job.read import ReadSection
-from catsieve.plan.binder import Binder, columns_of, condition
+from catsieve.plan.binder import Binder, columns_of
+from catsieve.plan.checks import AgreementPlan, IndependencePlan, bind_agreement, bind_independence
 from catsieve.plan.selection import SelectionPlan, bind_selection
 from catsieve.plan.sweights import SWeightsPlan, bind_sweights
 from catsieve.results.folder import Folder, fingerprint
@@ -29,24 +30,32 @@ class Plan:
     table: Any  # the catalog, if it is in memory
     sweights: SWeightsPlan | None
     selection: SelectionPlan | None
+    agreement: AgreementPlan | None
+    independence: IndependencePlan | None
     output: Folder | None
 
     @property
     def files(self) -> list[File]:
         """Every file that the result depends on."""
-        others = [file for part in (self.sweights, self.selection) if part for file in part.files]
+        others = [
+            file
+            for part in (self.sweights, self.selection, self.agreement)
+            if part
+            for file in part.files
+        ]
         return [source.file for source in self.catalog.sources] + others
 
     @property
     def fingerprint(self) -> str | None:
         """What tells that a stored result is up to date; None for a table in memory."""
         job = self.job.to_json() | {"catalog": None, "output": None}
+        job["tables"] = self.sweights and self.sweights.tables  # a function has no other identity
         return fingerprint(job, self.files) if self.table is None else None
 
     @property
     def columns(self) -> list[str]:
         """The catalog's columns that the job reads."""
-        parts = (self.sweights, self.selection)
+        parts = (self.sweights, self.selection, self.agreement, self.independence)
         return columns_of(one for part in parts if part for one in part.expressions)
 
     def inputs(self) -> dict[str, Any]:
@@ -56,13 +65,19 @@ class Plan:
         catalog, steps = self.catalog, []
         about = "" if catalog.counted else "~"
         if sweights := self.sweights:
-            steps.append(f"sWeights for {', '.join(sweights.model.mixture.shapes)}")
-            steps.append(f"  Fitted: {', '.join(sweights.model.free) or 'nothing'}")
+            steps.append(f"sWeights for {', '.join(sweights.section.components)}")
+            steps.append(f"  Fitted: {', '.join(sweights.section.model({}).free) or 'nothing'}")
         if selection := self.selection and self.selection.selection:
             grid, place = selection.locator.grid, selection.locator.place
-            steps.append(f"Selection function of {', '.join(selection.subsamples)}")
+            kind = "Efficiency map" if selection.weight else "Selection function"
+            steps.append(f"{kind} of {', '.join(selection.subsamples)}")
             steps += [f"  Sky: {grid.sky}, from {place.origin}"] if place else []
             steps += [*(f"  Axis {axis}" for axis in grid.axes), f"  Cells: {grid.size:,}"]
+        if self.agreement:
+            steps.append(f"Agreement of {', '.join(self.agreement.variables)}")
+        if self.independence:
+            steps.append(f"Independence of {', '.join(self.independence.variables)}")
+        more = " or more" if self.sweights or self.agreement or self.independence else ""
         return "\n".join(
             [
                 f"Catalog: {catalog.root or memory.NAME}",
@@ -71,7 +86,7 @@ class Plan:
                 f"  Columns read: {', '.join(self.columns) or 'none'}",
                 *([f"  Where: {self.job.where}"] if self.job.where else []),
                 *steps,
-                f"Passes over the catalog: {3 if self.sweights else 1}",
+                f"Passes over the catalog: {3 if self.sweights else 1}{more}",
                 f"Output: {self.output.path if self.output else 'not given'}",
             ]
         )
@@ -122,9 +137,13 @@ def make_plan(source: JobLike, output: PathLike | None = None, catalog: Any = No
 
 def bind(document: Document, job: Job, catalog: Catalog, output: Folder | None, table: Any) -> Plan:
     binder = Binder(document, catalog, job.columns)
-    where = binder.expression(job.where, ("where",), condition) if job.where is not None else None
-    sweights = bind_sweights(binder, job.sweights, where) if job.sweights else None
+    where = binder.where(job.where, ("where",))
+    sweights = bind_sweights(binder, job.sweights, where, job.columns) if job.sweights else None
     selection = bind_selection(binder, job.selection, where) if job.selection else None
+    agreement = bind_agreement(binder, job, job.agreement, where) if job.agreement else None
+    independence = (
+        bind_independence(binder, job.independence, where, sweights) if job.independence else None
+    )
     if not catalog.rows:
         raise DataError(f"the catalog has no rows: {catalog.sources[0].file.name} is empty.")
-    return Plan(document, job, catalog, table, sweights, selection, output)
+    return Plan(document, job, catalog, table, sweights, selection, agreement, independence, output)

@@ -8,7 +8,7 @@ from catsieve.catalog.files import File
 from catsieve.catalog.source import fact
 from catsieve.catalog.units import degrees_per
 from catsieve.errors import JobError
-from catsieve.expression.tree import Call, Column, Expression, Literal
+from catsieve.expression.tree import Call, Column, Expression, Literal, walk
 from catsieve.expression.values import Values
 from catsieve.hierarchy.prior import check_grid
 from catsieve.job.selection import IdsSection, SelectionSection, SkySection
@@ -16,7 +16,16 @@ from catsieve.passes import members
 from catsieve.passes.cells import FromIndex, FromPosition, Locator
 from catsieve.passes.count import Selection
 from catsieve.passes.members import IdList
-from catsieve.plan.binder import Binder, Keys, condition, number, read_columns, side_columns, tried
+from catsieve.plan.binder import (
+    Binder,
+    Keys,
+    condition,
+    is_sweighted,
+    number,
+    read_columns,
+    side_columns,
+    tried,
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,7 @@ def bind_selection(
 ) -> SelectionPlan:
     subsamples: dict[str, Expression | IdList] = {}
     lists = {}
+    weight = binder.weight(section.weight, ("selection", "weight"))
     for name, given in section.subsamples.items():
         keys = ("selection", "subsamples", name)
         if isinstance(given, IdsSection):
@@ -60,7 +70,13 @@ def bind_selection(
             subsamples[name] = lists[name].members
         else:
             subsamples[name] = binder.expression(given, keys, condition)
+        if isinstance(one := subsamples[name], Expression):
+            binder.refuse_observable(one, weight, keys)
     locator = bind_locator(binder, section)
+    for name, one in zip(section.axes, locator.axes, strict=True):
+        binder.refuse_observable(one, weight, ("selection", "axes", name))
+    for one in locator.place.expressions if locator.place else ():
+        binder.refuse_observable(one, weight, ("selection", "sky"))
     if section.prior == "hierarchical":
         with binder.document.at("selection", "prior"):
             check_grid(locator.grid)
@@ -69,7 +85,9 @@ def bind_selection(
         for name, one in zip(section.axes, locator.axes, strict=True)
         if (unit := binder.unit(one))
     }
-    return SelectionPlan(section, Selection(where, locator, subsamples), lists, units)
+    return SelectionPlan(
+        section, Selection(where, locator, subsamples, weight, is_sweighted(weight)), lists, units
+    )
 
 
 def _list(binder: Binder, name: str, section: IdsSection, keys: Keys) -> ListSource:
@@ -129,7 +147,8 @@ def _degrees(binder: Binder, text: str, keys: Keys) -> Expression:
     """Return a position, converted to degrees from the unit that its column states."""
     angle = binder.expression(text, keys, number)
     with binder.document.at(*keys):
-        for name in _unconverted(angle):
+        unconverted = walk(angle, skip=("degrees", "sin", "cos", "tan"))
+        for name in {node.name for node in unconverted if isinstance(node, Column)}:
             unit = binder.catalog.unit(name)
             factor = degrees_per(unit)
             if not isinstance(angle, Column):
@@ -151,18 +170,3 @@ def _degrees(binder: Binder, text: str, keys: Keys) -> Expression:
                     )
                 return Call("*", angle, Literal(factor))
     return angle
-
-
-def _unconverted(expression: Expression) -> set[str]:
-    """Return the columns that an expression uses outside any function that takes radians."""
-    takes_radians = ("degrees", "sin", "cos", "tan")
-    found, seen, waiting = set(), set(), [expression]
-    while waiting:
-        if (node := waiting.pop()) in seen:
-            continue
-        seen.add(node)
-        if isinstance(node, Column):
-            found.add(node.name)
-        elif isinstance(node, Call) and node.name not in takes_radians:
-            waiting += node.arguments
-    return found

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from catsieve.cube.codes import MISSING, OUTSIDE
 from catsieve.cube.sharded import ShardedCube
+from catsieve.cube.sparse import WEIGHT_SUMS
 from catsieve.errors import JobError
 from catsieve.expression.values import Ints
 from catsieve.hierarchy.prior import Counts, Hierarchy
-from catsieve.stats import beta
+from catsieve.job.selection import NO_POSTERIOR
+from catsieve.stats import beta, efficiency
 from catsieve.stats.arrays import Floats
 
 Columns = dict[str, NDArray[Any]]
@@ -127,6 +129,31 @@ class LearntPrior(Bayesian):
 
     def on(self, cube: ShardedCube) -> "Estimator":
         return LearntPrior(cube, {name: name for name in self.names})
+
+
+@dataclass(frozen=True)
+class Weighted(Estimator):
+    """An efficiency map: `n` and `k` still count rows, but the estimate is from their weights."""
+
+    def mean(self, keys: Ints) -> Floats:
+        sums = self.sums(keys)
+        return efficiency.estimate(sums["w_pass"], sums["w_fail"])
+
+    def describe(self, keys: Ints, level: float) -> Columns:
+        sums = self.sums(keys)
+        p, f, p2, f2 = (sums[name] for name in WEIGHT_SUMS)
+        mean, (low, high) = efficiency.estimate(p, f), efficiency.interval(p, f, p2, f2, level)
+        status = _status(keys, sums["n"] == 0, ~((mean >= 0) & (mean <= 1)))
+        found = {
+            "mean": mean,
+            "variance": efficiency.variance(p, f, p2, f2),
+            "low": low,
+            "high": high,
+        }
+        return {"n": sums["n"], "k": sums["k"], **found, "status": status} | sums
+
+    def refuse_counting(self, action: str) -> None:
+        raise JobError(f"{action} cannot take this map: {NO_POSTERIOR} Use `estimate`.")
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from catsieve.cube.axes import Bins
 from catsieve.errors import JobError, missing_extra, suggestion
 from catsieve.passes.scratch import settle, writing
 from catsieve.results import dense, gaiaunlimited
@@ -113,10 +114,59 @@ def _fits(sf: SelectionFunction, path: Path, level: float) -> str:
     return "Read a bin with healpy.read_map(file, hdu=N, nest=True); the table BINS gives each N."
 
 
+def _root(sf: SelectionFunction, path: Path, level: float) -> str:
+    """Write a histogram of each column. That of the mean has the errors too."""
+    try:
+        import uproot
+        from uproot.writing import identify
+    except ImportError as error:
+        raise missing_extra("writing ROOT files", "root") from error
+    grid = sf.grid
+    if grid.sky or not 1 <= len(grid.axes) <= 3:
+        raise JobError(f"a ROOT histogram has one to three axes and no sky, but got: {grid}.")
+    axes = []
+    for letter, axis in zip("xyz", grid.axes, strict=False):
+        edges = np.array(axis.edges if isinstance(axis, Bins) else range(len(axis) + 1), np.float64)
+        if not np.isfinite(edges).all():
+            raise JobError(f'a ROOT histogram needs finite edges, which "{axis.name}" lacks.')
+        labels = None
+        if not isinstance(axis, Bins):
+            labels = identify.to_THashList([identify.to_TObjString(str(v)) for v in axis.values])
+            for number, label in enumerate(labels, 1):
+                label._bases[0]._members["@fUniqueID"] = number  # how ROOT finds a label's bin
+        axes.append(
+            identify.to_TAxis(
+                f"{letter}axis", axis.name, len(axis), edges[0], edges[-1], edges, fLabels=labels
+            )
+        )
+    make = (identify.to_TH1x, identify.to_TH2x, identify.to_TH3x)[len(axes) - 1]
+    found = dense.columns(sf.estimator, range(grid.size), level)
+    squares = {"mean": "variance", "n": "n", "k": "k", "w_pass": "w2_pass", "w_fail": "w2_fail"}
+
+    def padded(column: Any, beyond: float) -> Any:
+        cells = column.astype(np.float64).reshape([len(axis) for axis in grid.axes])
+        return np.pad(cells, 1, constant_values=beyond).ravel("F")
+
+    with uproot.recreate(path) as file:
+        for name, column in found.items():
+            beyond = {
+                "status": 2,
+                **dict.fromkeys(("mean", "variance", "low", "high"), np.nan),
+            }.get(name, 0)
+            errors = padded(found[squares[name]] if name in squares else np.zeros(grid.size), 0)
+            statistics = [0.0] * (4, 7, 11)[len(axes) - 1]  # ROOT works them out from the bins
+            data = padded(column, beyond)
+            file[name] = make(
+                name, sf.name, data, sf.rows.get("used", 0), *statistics, errors, *axes
+            )
+    return f"It has the histograms {', '.join(found)}."
+
+
 _WRITERS: dict[str, Callable[[SelectionFunction, Path, float], str]] = {
     "nc": _netcdf,
     "fits": _fits,
     "csv": _csv,
+    "root": _root,
     "gaiaunlimited": gaiaunlimited.write,
 }
 

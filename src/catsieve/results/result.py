@@ -4,18 +4,22 @@ import os
 from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from catsieve.cube.sparse import WEIGHT_SUMS
 from catsieve.errors import DataError, JobError, UnknownNameError, quoted, suggestion
 from catsieve.hierarchy.prior import Counts, Hierarchy
 from catsieve.job.job import Job
 from catsieve.job.selection import SelectionSection, prior_shapes
-from catsieve.results.estimators import Estimator, bayesian
+from catsieve.results.estimators import Estimator, Weighted, bayesian
 from catsieve.results.folder import RECORD, Folder, Record
 from catsieve.results.selection import SelectionFunction
 from catsieve.results.store import StoredCube, read_checked
 from catsieve.results.summary import summary
 from catsieve.results.sweights import SWeights
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class _Subsamples(dict[str, SelectionFunction]):
@@ -30,6 +34,11 @@ def _stored_prior(folder: Path, entry: dict[str, Any], counts: Counts) -> Hierar
 def estimators(folder: Path, section: SelectionSection, record: Record) -> dict[str, Estimator]:
     """Return the estimator of each subsample, given the `selection` part of a record."""
     cube = StoredCube(section.grid(), folder, record["shards"])
+    if section.weight is not None:
+        return {
+            name: Weighted(cube, {"n": "n"} | {s: f"{s}_{name}" for s in ("k", *WEIGHT_SUMS)})
+            for name in section.subsamples
+        }
     return {
         name: bayesian(
             cube,
@@ -76,6 +85,24 @@ class Result:
         record = self._part("sweights")
         assert self.job.sweights
         return SWeights(self.path, self.job.sweights, record)
+
+    @property
+    def agreement(self) -> "pd.DataFrame":
+        """By variable: `ks` and its `p_value`."""
+        return self._by_variable("agreement", ["ks", "p_value", "rows", "reference_rows"])
+
+    @property
+    def independence(self) -> "pd.DataFrame":
+        """By variable: `cvm`, and the `p_value` and `verdict` of the `test` that applies."""
+        return self._by_variable(
+            "independence", ["cvm", "p_value", "verdict", "test", "rows", "sampled"]
+        )
+
+    def _by_variable(self, part: str, columns: list[str]) -> "pd.DataFrame":
+        import pandas as pd
+
+        table = pd.DataFrame.from_dict(self._part(part), orient="index")[columns]
+        return table.astype({"p_value": float}).rename_axis("variable")
 
     def subsample(self, name: str | None = None) -> SelectionFunction:
         """Return the named selection function, or the only one."""

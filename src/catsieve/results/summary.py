@@ -2,11 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from catsieve.cube.sparse import WEIGHT_SUMS
 from catsieve.job.job import Job
 from catsieve.job.selection import BetaPrior, SelectionSection
 from catsieve.job.sweights import SWeightsSection
 from catsieve.results.folder import Record
+from catsieve.stats import efficiency
+from catsieve.stats.beta import ONE_SIGMA
 
 
 def summary(job: Job, record: Record) -> str:
@@ -18,6 +24,10 @@ def summary(job: Job, record: Record) -> str:
         blocks.append(_sweights(job.sweights, record["sweights"]))
     if job.selection:
         blocks.append(_selection(job.selection, record["selection"]))
+    if job.agreement:
+        blocks.append(_agreement(record["agreement"]))
+    if job.independence:
+        blocks.append(_independence(record["independence"]))
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
@@ -43,20 +53,31 @@ def _rows(account: dict[str, int]) -> str:
 
 def _selection(section: SelectionSection, record: Record) -> list[str]:
     grid, prior, n = section.grid(), section.prior, record["totals"]["n"]
-    lines = ["Selection function", _rows(record["rows"])]
+    title = (
+        f"Efficiency map, weighted by {section.weight}" if section.weight else "Selection function"
+    )
+    lines = [title, _rows(record["rows"])]
     if grid.sky:
         lines.append(f"  Sky: {grid.sky}, from {record['pixels_from']}")
     lines += [f"  Axis {axis}" for axis in grid.axes]
     lines.append(
         f"  Cells: {sum(s['cells'] for s in record['shards']):,} occupied of {grid.size:,}"
     )
-    named = f"Beta({prior.alpha}, {prior.beta})" if isinstance(prior, BetaPrior) else prior
-    table = [["subsample", "n", "k", "k/n", "rows where the prior dominates"]]
+    if section.weight is None:
+        named = f"Beta({prior.alpha}, {prior.beta})" if isinstance(prior, BetaPrior) else prior
+        lines.append(f"  Prior: {named or 'uniform'}")
+    last = "efficiency" if section.weight else "rows where the prior dominates"
+    table = [["subsample", "n", "k", "k/n", last]]
     for name in section.subsamples:
-        k, dominated = record["totals"][f"k_{name}"], record["prior_dominates"][name]
-        shares = [f"{k / n:.4g}", f"{dominated / n:.1%}"] if n else ["-", "-"]
-        table.append([name, f"{n:,}", f"{k:,}", *shares])
-    lines += [f"  Prior: {named}", "", *aligned(table)]
+        k = record["totals"][f"k_{name}"]
+        if section.weight is not None:
+            figure = _efficiency(
+                *(np.float64(record["totals"][f"{s}_{name}"]) for s in WEIGHT_SUMS)
+            )
+        else:
+            figure = f"{record['prior_dominates'][name] / max(n, 1):.1%}"
+        table.append([name, f"{n:,}", f"{k:,}", f"{k / n:.4g}" if n else "-", figure])
+    lines += ["", *aligned(table)]
     for name, ids in record["lists"].items():
         lines.append(
             f"  {name}: {plural(ids['distinct'], 'distinct id')} of {ids['listed']:,} listed; "
@@ -67,6 +88,35 @@ def _selection(section: SelectionSection, record: Record) -> list[str]:
                 f", such as {', '.join(map(str, ids['examples']))} (lacking/{name}.parquet)"
             )
     return lines
+
+
+def _efficiency(p: Any, f: Any, p2: Any, f2: Any) -> str:
+    low, high = efficiency.interval(p, f, p2, f2, ONE_SIGMA)
+    return f"{efficiency.estimate(p, f):.4f} [{low:.4f}, {high:.4f}]"
+
+
+def _agreement(record: Record) -> list[str]:
+    table = [
+        [
+            name,
+            f"{one['ks']:.4f}",
+            f"{one['p_value']:.2g}",
+            f"{one['rows']:,}",
+            f"{one['reference_rows']:,}",
+        ]
+        for name, one in record.items()
+    ]
+    head = ["variable", "KS", "p", "rows", "reference rows"]
+    return ["Agreement with the reference", *aligned([head, *table])]
+
+
+def _independence(record: Record) -> list[str]:
+    table = [["variable", "CvM", "p", "test", "verdict", "rows"]]
+    for name, one in record.items():
+        p_value = "-" if one["p_value"] is None else f"{one['p_value']:.2g}"
+        rows = f"{one['rows']:,}{' (a seeded sample)' if one['sampled'] else ''}"
+        table.append([name, f"{one['cvm']:.5f}", p_value, one["test"], one["verdict"], rows])
+    return ["Independence from the observable", *aligned(table)]
 
 
 def _measured(value: float, error: float | None) -> list[str]:
@@ -83,9 +133,16 @@ def _sweights(section: SWeightsSection, record: Record) -> list[str]:
     matrix = [
         [name, *(f"{v:.7g}" for v in row)] for name, row in zip(names, record["V"], strict=True)
     ]
+    total = "its input weight" if section.weight else 1
     p_value = "" if checks["p_value"] is None else f", p = {checks['p_value']:.2g}"
     return [
         f"sWeights in {section.observable}, {list(section.range)}",
+        *([f"  Input weight: {section.weight}"] if section.weight else []),
+        *(
+            f"  Custom orthogonal weights: degree {d} for {name}"
+            for name, d in section.cows.items()
+        ),
+        *([f"  Histograms: {', '.join(section.histograms)}"] if section.histograms else []),
         _rows(record["rows"]),
         "",
         *aligned([["parameter", "value", "error"], *parameters]),
@@ -93,5 +150,5 @@ def _sweights(section: SWeightsSection, record: Record) -> list[str]:
         *aligned([["V", *names], *matrix]),
         "",
         f"  χ²/ndf: {checks['chi2']:.1f}/{checks['ndf']}{p_value}",
-        f"  Each row's weights sum to 1 within {checks['weight_sum_deviation']:.1e}",
+        f"  Each row's weights sum to {total} within {checks['weight_sum_deviation']:.1e}",
     ]

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from catsieve.errors import UnknownNameError, suggestion
 from catsieve.job.sweights import SWeightsSection
-from catsieve.passes.observable import in_range
-from catsieve.passes.weigh import Weigher, scattered
+from catsieve.passes.observable import in_range, scattered
 from catsieve.results.folder import Record
-from catsieve.results.points import values_of
+from catsieve.results.points import in_unit, values_of
+from catsieve.stats.weigher import Basis, Weigher
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,20 +34,42 @@ class SWeights:
         self.V = np.array(record["V"])
         self.rows: dict[str, int] = dict(record["rows"])
         self.checks: dict[str, Any] = dict(record["checks"])
+        self.section, self.record = section, record
         mixture = section.model(record["tables"]).mixture
         values = np.array([self.parameters[name] for name in mixture.names])
-        self.weigher = Weigher(mixture, values, self.V.copy())
+        self.weigher = Weigher(Basis(mixture, values, section.cows), np.array(record["matrix"]))
 
     def weights(self, observable: Any) -> "pd.DataFrame":
-        """Return each component's weight at these values; NaN beyond the range."""
+        """Return each component's weight at these values, without any input weight.
+
+        They are NaN beyond the range.
+        """
         import pandas as pd
 
-        values, shape = values_of(observable)
-        mixture = self.weigher.mixture
-        inside, x = in_range(values.require("iuf", "`weights`"), mixture.low, mixture.high)
+        values, shape = values_of(in_unit(observable, self.record["unit"]))
+        inside, x = in_range(values.require("iuf", "`weights`"), *self.section.range)
         weights = scattered(self.weigher(x), np.broadcast_to(inside, np.prod(shape, dtype=int)))
         index = observable.index if isinstance(observable, pd.Series) else None
         return pd.DataFrame(weights.T, index, self.weigher.columns)
+
+    def histogram(self, name: str) -> "pd.DataFrame":
+        """Return one of the job's `histograms`: low, high, and each component with its error."""
+        import pandas as pd
+
+        if name not in self.section.histograms:
+            known = suggestion(name, self.section.histograms)
+            raise UnknownNameError(f'the job has no histogram "{name}". {known}')
+        axis = self.section.histograms[name].build(name)
+        labels = axis.labels(np.arange(len(axis)))
+        table = dict(
+            zip(["low", "high"] if len(labels) > 1 else ["value"], labels.values(), strict=True)
+        )
+        stored = self.record["histograms"][name]
+        for column, *found in zip(
+            self.weigher.columns, stored["contents"], stored["errors"], strict=True
+        ):
+            table[column], table[f"{column}_error"] = found
+        return pd.DataFrame(table)
 
     def __repr__(self) -> str:
         yields = (f"{name} {self.parameters[f'{name}.yield']:,.1f}" for name in self.components)

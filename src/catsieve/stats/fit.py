@@ -1,6 +1,7 @@
 """The extended maximum-likelihood fit: Minuit on binned moments, then Newton steps."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,37 +11,66 @@ from catsieve.stats import splot
 from catsieve.stats.arrays import Floats
 from catsieve.stats.likelihood import Likelihood
 from catsieve.stats.mixture import Model
-from catsieve.stats.moments import points
-from catsieve.stats.shapes import BINS
+from catsieve.stats.moments import Binned
+from catsieve.stats.shapes.base import BINS
 from catsieve.stats.starts import starts
 
 _NEWTON_STEPS = 20
+
+
+class Objective(Protocol):
+    @property
+    def bounds(self) -> Floats: ...
+
+    def cost(self, free: Floats) -> float: ...
+
+    def score(self, free: Floats) -> Floats: ...
+
+    def rough_errors(self, free: Floats) -> Floats: ...
 
 
 @dataclass(frozen=True)
 class Fit:
     """The free parameters at the maximum. One held at a limit has no (co)variance."""
 
-    model: Model
+    likelihood: Likelihood
     free: Floats
-    covariance: Floats
+    inverse_hessian: Floats
     at_limit: NDArray[np.bool_]
+
+    @property
+    def model(self) -> Model:
+        return self.likelihood.model
 
     @property
     def values(self) -> Floats:
         return self.model.values(self.free)
 
-    @property
-    def errors(self) -> Floats:
-        """The error of every parameter: 0 if it is fixed, NaN if it is at a limit."""
+    def covariance(self, binned: Binned) -> Floats:
+        """Return the covariance of the free parameters: for uneven weights, the sandwich."""
+        if binned.is_even:
+            return self.inverse_hessian
+        noise = Likelihood(self.model, binned.squares(), binned.unit**2).information(self.free)
+        return self.inverse_hessian @ noise @ self.inverse_hessian
+
+    def errors(self, covariance: Floats) -> Floats:
+        """Return the error of every parameter: 0 if it is fixed, NaN if it is at a limit."""
         jacobian = self.model.jacobian(self.free)
-        errors = np.sqrt(np.diag(jacobian @ self.covariance @ jacobian.T))
+        errors = np.sqrt(np.diag(jacobian @ covariance @ jacobian.T))
         errors[np.array(self.model.places, int)[self.at_limit]] = np.nan
         return errors
 
+    def influence(self) -> tuple[Floats, Floats]:
+        """Return the `response` and the `outside` part that `Weigher.histogram` takes."""
+        jacobian = self.model.jacobian(self.free)
+        moves = jacobian @ self.inverse_hessian
+        return moves @ jacobian.T / self.likelihood.unit, moves * self.model.constraints[
+            1
+        ] @ moves.T
+
     def stepped(self, score: Floats) -> "Fit":
         """Return the fit after one Newton step along `score`."""
-        free = np.clip(self.free + self.covariance @ score, *self.model.bounds())
+        free = np.clip(self.free + self.inverse_hessian @ score, *self.model.bounds)
         return replace(self, free=free)
 
     def agrees(self, other: "Fit", sigmas: float) -> bool:
@@ -49,7 +79,7 @@ class Fit:
         A row's weights miss 1 by at most the largest relative error of a yield.
         """
         mixture = self.model.mixture
-        near = np.abs(other.free - self.free) <= sigmas * np.sqrt(np.diag(self.covariance))
+        near = np.abs(other.free - self.free) <= sigmas * np.sqrt(np.diag(self.inverse_hessian))
         yields = mixture.yields(self.values), mixture.yields(other.values)
         return bool(near.all()) and np.allclose(*yields, rtol=1e-6, atol=0)
 
@@ -61,21 +91,24 @@ def not_converged(model: Model, reason: str) -> FitError:
     )
 
 
-def fit(model: Model, moments: Floats) -> Fit:
+def fit(model: Model, binned: Binned) -> Fit:
     """Fit the free parameters to binned moments."""
+    fine = Likelihood(model, binned.points(), binned.unit)
     if not model.free:
-        return Fit(model, np.empty(0), np.empty((0, 0)), np.empty(0, np.bool_))
-    span = model.mixture.low, model.mixture.high
-    fine = Likelihood(model, points(moments, *span))
+        return Fit(fine, np.empty(0), np.empty((0, 0)), np.empty(0, np.bool_))
     with np.errstate(all="ignore"):
-        trials = [
-            _minimise(Likelihood(model, points(moments, *span, _merge(model, start))), start)
-            for start in starts(model, moments[0])
-        ]
+        trials = []
+        widths = [name.endswith(".sigma") for name in model.free]
+        for start in starts(model, binned.histograms[0], binned.unit):
+            end = minimise(replace(fine, points=binned.points(merge_for(model, start))), start)
+            # A sum fits as well with its parts swapped, so the order of the starts breaks the tie.
+            swapped = np.any(np.argsort(start[widths]) != np.argsort(end[widths]))
+            trials.append((fine.cost(end) + 0.1 * swapped, end))
         failures = []
-        for trial in sorted(trials, key=fine.cost):
+        for _, trial in sorted(trials, key=lambda pair: pair[0]):
+            nearer = replace(fine, points=binned.points(merge_for(model, trial, 64)))
             try:
-                return _polish(fine, _minimise(fine, trial))
+                return _polish(fine, minimise(nearer, trial))
             except _SpikeError as error:
                 failures.append(FitError(str(error)))
     raise failures[0]
@@ -85,21 +118,21 @@ class _SpikeError(FitError):
     """A peak shrank onto a few rows, as it always can; a lower maximum may be the true one."""
 
 
-def _merge(model: Model, start: Floats) -> int:
-    """Return how many bins to merge for a first, quick fit that still resolves each peak."""
+def merge_for(model: Model, start: Floats, across: int = 8) -> int:
+    """Return how many bins to merge for a quick fit that leaves `across` of them to a sigma."""
     mixture = model.mixture
     values = dict(zip(mixture.names, model.values(start), strict=True))
     widths = [value for name, value in values.items() if name.endswith(".sigma")]
     bins = min(widths, default=np.inf) / (mixture.high - mixture.low) * BINS
-    return max((merge for merge in (2, 4, 8, 16, 32, 64) if 8 * merge <= bins), default=1)
+    return max((merge for merge in (2, 4, 8, 16, 32, 64) if across * merge <= bins), default=1)
 
 
-def _minimise(likelihood: Likelihood, start: Floats) -> Floats:
+def minimise(likelihood: Objective, start: Floats) -> Floats:
     from iminuit import Minuit
 
     # Minuit works in units of the errors, so that MeV and GeV give the same fit.
     unit = likelihood.rough_errors(start)
-    low, high = likelihood.model.bounds()
+    low, high = likelihood.bounds
 
     def free(scaled: Floats) -> Floats:
         return np.clip(start + unit * scaled, low, high)
@@ -121,7 +154,7 @@ def _minimise(likelihood: Likelihood, start: Floats) -> Floats:
 def _polish(likelihood: Likelihood, free: Floats) -> Fit:
     """Take Newton steps to the maximum, which Minuit only finds to a few hundredths of σ."""
     model = likelihood.model
-    low, high = model.bounds()
+    low, high = model.bounds
     names = np.array(list(model.free))
     components = len(model.mixture.shapes)
     for _ in range(_NEWTON_STEPS):
@@ -139,7 +172,7 @@ def _polish(likelihood: Likelihood, free: Floats) -> Fit:
             raise not_converged(model, f"the data do not determine {quoted(flat)}")
         covariance = np.zeros((len(free), len(free)))
         covariance[loose] = splot.invert(hessian)
-        here = Fit(model, free, covariance, held)
+        here = Fit(likelihood, free, covariance, held)
         after = here.stepped(likelihood.score(free))
         if here.agrees(after, 1e-3):
             return after
@@ -148,8 +181,8 @@ def _polish(likelihood: Likelihood, free: Floats) -> Fit:
 
 
 def _refuse_own_limits(model: Model, free: Floats, held: NDArray[np.bool_]) -> None:
-    """Refuse a parameter that stopped at a limit of catsieve's, rather than one of the job's."""
-    limits = model.mixture.limits()
+    """Refuse a yield or a width that has shrunk to nothing."""
+    limits = model.mixture.limits
     for name, value, stopped in zip(model.free, free, held, strict=True):
         if not stopped or value not in limits.get(name, ()):
             continue
@@ -159,7 +192,8 @@ def _refuse_own_limits(model: Model, free: Floats, held: NDArray[np.bool_]) -> N
                 f'the yield of "{component}" ends at zero, so it has no weights. '
                 "Remove the component, or give it start values nearer the data."
             )
-        raise _SpikeError(
-            f'"{name}" ends at {value:.3g}, the limit of what a fit of '
-            f"{quoted(model.mixture.shapes)} can resolve. Narrow the range, or give it a `min`."
-        )
+        if parameter == "sigma":
+            raise _SpikeError(
+                f'"{name}" ends at {value:.3g}, the limit of what a fit of '
+                f"{quoted(model.mixture.shapes)} can resolve. Narrow the range, or give it a `min`."
+            )

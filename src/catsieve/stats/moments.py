@@ -5,38 +5,78 @@ the third derivative of the log density across one bin.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from catsieve.stats.arrays import Floats
-from catsieve.stats.shapes import BINS
+from catsieve.stats.shapes.base import BINS
 
 
 @dataclass(frozen=True)
 class Points:
-    """Positions, and the number of rows that each stands for."""
+    """Positions, and the weight of the rows that each stands for."""
 
     x: Floats
     weights: Floats
 
 
-def moments(x: Floats, low: float, high: float) -> Floats:
-    """Return Σ1, Σd and Σd² for each bin, with d measured from its low edge in bin widths."""
+def moments(x: Floats, u: Floats | None, low: float, high: float) -> Floats:
+    """Return Σ1, Σd and Σd² for each bin, with d measured from its low edge in bin widths.
+
+    With weights there are three such sets, for u > 0, u < 0 and u², since a spread needs weights
+    of one sign.
+    """
     place = (x - low) * (BINS / (high - low))
     bins = np.minimum(place.astype(np.int64), BINS - 1)
     d = place - bins
-    return np.array([np.bincount(bins, power, BINS) for power in (None, d, d * d)], np.float64)
+    sets = [np.ones(len(x))] if u is None else [np.maximum(u, 0), np.maximum(-u, 0), u * u]
+    return np.array([[np.bincount(bins, w * power, BINS) for power in (1, d, d * d)] for w in sets])
 
 
-def points(sums: Floats, low: float, high: float, merge: int = 1) -> Points:
-    """Return two points for each occupied group of `merge` bins."""
-    count, first, second = sums.reshape(3, -1, merge)
-    shift = np.arange(merge)
+def _points(sums: Floats, low: float, high: float, merge: int) -> Points:
+    bins = np.flatnonzero(sums[0])
+    (count, first, second), (groups, shift) = sums[:, bins], np.divmod(bins, merge)
     first, second = first + shift * count, second + shift * (2 * first + shift * count)
-    groups = np.flatnonzero(count.any(axis=1))
-    count, first, second = (column[groups].sum(axis=1) for column in (count, first, second))
+    starts = np.flatnonzero(np.diff(groups, prepend=-1))
+    count, first, second = (np.add.reduceat(column, starts) for column in (count, first, second))
     mean = first / count
     spread = np.sqrt(np.maximum(second / count - mean**2, 0))
-    places = np.concatenate([groups * merge + mean - spread, groups * merge + mean + spread])
-    x = np.clip(low + places * ((high - low) / BINS), low, high)
-    return Points(x, np.tile(count / 2, 2))
+    places = (groups[starts] * merge + mean + [[-1], [1]] * spread).ravel()
+    return Points(np.clip(low + places * ((high - low) / BINS), low, high), np.tile(count / 2, 2))
+
+
+@dataclass(frozen=True)
+class Binned:
+    """The `moments` of a number of rows."""
+
+    sums: Floats
+    low: float
+    high: float
+    rows: int
+
+    def points(self, merge: int = 1) -> Points:
+        """Return points of weight Σu for each occupied group of `merge` bins."""
+        sets = [_points(sums, self.low, self.high, merge) for sums in self.sums[:2]]
+        signed = [sign * one.weights for sign, one in zip((1, -1), sets, strict=False)]
+        return Points(np.concatenate([one.x for one in sets]), np.concatenate(signed))
+
+    def squares(self, merge: int = 1) -> Points:
+        """Return points of weight Σu²."""
+        return _points(self.sums[-1], self.low, self.high, merge)
+
+    @cached_property
+    def histograms(self) -> Floats:
+        """Σu, Σ|u| and Σu² in each bin."""
+        plus, minus = self.sums[0, 0], self.sums[1:2, 0].sum(axis=0)
+        return np.array([plus - minus, plus + minus, self.sums[-1, 0]])
+
+    @cached_property
+    def unit(self) -> float:
+        """The weight of a typical row."""
+        return float(self.histograms[2].sum() / self.histograms[1].sum())
+
+    @property
+    def is_even(self) -> bool:
+        """Whether all rows have the same weight."""
+        return bool(np.isclose(self.histograms[0].sum(), self.rows * self.unit, 1e-9, 0))

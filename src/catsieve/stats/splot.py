@@ -1,4 +1,4 @@
-"""The sPlot algebra (Pivk & Le Diberder 2005, arXiv:physics/0402083)."""
+"""The matrix algebra of the sPlot (Pivk & Le Diberder 2005, arXiv:physics/0402083)."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ def degenerate(matrix: Floats, names: Sequence[str]) -> list[str]:
         root = np.sqrt(diagonal)
         values, vectors = np.linalg.eigh(matrix / root / root[:, None])
         bad = (np.abs(vectors[:, values < 1e-9]) > 0.05).any(axis=1)
-    return [name for name, failed in zip(names, bad, strict=True) if failed]
+    return list(dict.fromkeys(name for name, failed in zip(names, bad, strict=True) if failed))
 
 
 def invert(matrix: Floats) -> Floats:
@@ -48,13 +48,3 @@ def covariance(inverse: Floats, components: Sequence[str]) -> Floats:
             "Give each component its own shape or start values, or merge them into one."
         )
     return invert(inverse)
-
-
-def sweights(densities: Floats, yields: Floats, covariance: Floats) -> Floats:
-    """Return each component's weight for each row; NaN where the model has no density.
-
-    `densities` is components by rows. A row's weights sum to one only at the
-    maximum-likelihood yields.
-    """
-    with np.errstate(invalid="ignore"):
-        return weighted_sum(covariance, densities / weighted_sum(yields, densities))

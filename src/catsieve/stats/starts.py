@@ -4,23 +4,23 @@ import numpy as np
 
 from catsieve.stats.arrays import Floats
 from catsieve.stats.mixture import Model
-from catsieve.stats.shapes import Guess
+from catsieve.stats.shapes.base import Guess
 
 _PEAKS = 3
 
 
-def starts(model: Model, counts: Floats) -> list[Floats]:
+def starts(model: Model, counts: Floats, unit: float) -> list[Floats]:
     """Return a few distinct starts for the free parameters. Those the job gives are kept."""
     mixture = model.mixture
     found: dict[bytes, Floats] = {}
-    for guess in _guesses(counts, mixture.low, mixture.high):
+    for guess in _guesses(counts / unit, mixture.low, mixture.high):
         share = counts.sum() / len(mixture.shapes)
         own = [value for shape in mixture.shapes.values() for value in shape.starts(guess)]
         guessed = dict(zip(mixture.names, [share] * len(mixture.shapes) + own, strict=True))
         start = np.array(
             [guessed[name] if f.start is None else f.start for name, f in model.free.items()]
         )
-        start = np.clip(start, *model.bounds())
+        start = np.clip(start, *model.bounds)
         found[start.tobytes()] = start
     return list(found.values())
 

@@ -1,7 +1,7 @@
 """Some rows from across a catalog, from which `init` picks columns and ranges."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 
 import numpy as np
@@ -61,9 +61,9 @@ class Sample:
         values = np.concatenate([np.empty(0), *parts])
         return values[np.isfinite(values)]
 
-    def filled(self) -> dict[str, float]:
+    def filled(self, names: Sequence[str]) -> dict[str, float]:
         """Return the share of rows that have a value, for each column of numbers."""
-        names = self.numbers[:_COLUMNS]
+        names = names[:_COLUMNS]
         counts, total = np.zeros(len(names)), 0
         for rows in self._batches(names):
             counts += [np.mean(rows[Column(name)].present()) * rows.length for name in names]

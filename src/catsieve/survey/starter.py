@@ -15,7 +15,7 @@ from catsieve.job.document import Document
 from catsieve.job.read import read_section
 from catsieve.plan.plan import open_catalog
 from catsieve.stats.arrays import Floats
-from catsieve.stats.shapes import BINS
+from catsieve.stats.shapes.base import BINS
 from catsieve.stats.starts import peaks
 from catsieve.survey.sample import Sample
 
@@ -96,7 +96,7 @@ def _sky(sample: Sample) -> list[str]:
     ]
 
 
-def _subsample(sample: Sample) -> str:
+def _subsample(sample: Sample, among: Sequence[str]) -> str:
     if velocity := sample.named(
         "(dr._)?radial_velocity", "rv", "rvdr.", among=sample.catalog.columns
     ):
@@ -105,10 +105,14 @@ def _subsample(sample: Sample) -> str:
         return (
             f"chosen: {_yaml(_sql(sample.conditions[0]))}  # a guess: put your own condition here"
         )
-    shares = sample.filled()
+    if not among:
+        return "chosen: true  # put your own condition here"
+    shares = sample.filled(among)
     name = min(shares, key=lambda one: abs(shares[one] - 0.5))
     if not 0 < shares[name] < 1:
-        name = sample.named("parallax_over_error", "parallax", "plx", "pt.?") or sample.numbers[-1]
+        name = (
+            sample.named("parallax_over_error", "parallax", "plx", "pt.?", among=among) or among[-1]
+        )
         values = sample.values(_sql(name))
         condition = f"{_sql(name)} > {np.median(values) if len(values) else 0:.3g}"
     else:
@@ -116,15 +120,17 @@ def _subsample(sample: Sample) -> str:
     return f"chosen: {_yaml(condition)}  # a guess: put your own condition here"
 
 
-def _variables(sample: Sample, *patterns: str) -> dict[str, str]:
+def _variables(
+    sample: Sample, *patterns: str, among: Sequence[str] | None = None
+) -> dict[str, str]:
     """Return the first column with a likely name, else the first with many distinct values."""
     varied = (
         name
-        for name in sample.numbers
+        for name in (sample.numbers if among is None else among)
         if not re.search("(^|_)(id|ra|dec?|row|run|event|index|healpix.*)($|_)", name, re.I)
         and len(np.unique(sample.values(_sql(name)))) > 10
     )
-    name = sample.named(*patterns) or next(varied, None)
+    name = sample.named(*patterns, among=among) or next(varied, None)
     return (
         {"x" if "x" not in sample.catalog.columns or name == "x" else "x_": _sql(name)}
         if name
@@ -132,8 +138,8 @@ def _variables(sample: Sample, *patterns: str) -> dict[str, str]:
     )
 
 
-def _grid(sample: Sample, axes: dict[str, str]) -> list[str]:
-    lines = [f"    {name}: {_even(sample.values(text))}" for name, text in axes.items()]
+def _grid(sample: Sample, axes: dict[str, str], bins: int = 10) -> list[str]:
+    lines = [f"    {name}: {_even(sample.values(text), bins)}" for name, text in axes.items()]
     return ["  axes:  # each bin is [low, high)", *lines] if lines else []
 
 
@@ -158,7 +164,7 @@ def _selection(sample: Sample) -> list[str]:
         *_sky(sample),
         *_grid(sample, axes),
         "  subsamples:",
-        f"    {_subsample(sample)}",
+        f"    {_subsample(sample, sample.numbers)}",
         "  prior: uniform  # hierarchical is better where cells hold few rows",
     ]
 
@@ -210,4 +216,28 @@ def _sweights(sample: Sample) -> list[str]:
     ]
 
 
-_KINDS = {"selection": _selection, "sweights": _sweights}
+def _efficiency(sample: Sample) -> list[str]:
+    columns, text = _mass(sample)
+    observable = next(iter(columns), text)
+    others = [name for name in sample.numbers if _sql(name) != observable]
+    axes = _variables(sample, "pt2", "pt.?", ".*_pt", "p", among=others)
+    return [
+        *_columns(columns | axes),
+        *_model(sample, observable, text),
+        "selection:",
+        "  weight: sw_signal  # subtracts the background",
+        *_grid(sample, axes, 5),
+        "  subsamples:",
+        f"    {_subsample(sample, [name for name in others if _sql(name) not in axes.values()])}",
+        *(
+            [
+                "independence:  # sWeights hold only if this passes",
+                f"  variables: [{', '.join(axes)}]",
+            ]
+            if axes
+            else []
+        ),
+    ]
+
+
+_KINDS = {"selection": _selection, "sweights": _sweights, "efficiency": _efficiency}

@@ -1,0 +1,199 @@
+"""One component of a model: its shape, and what the job says of each parameter."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
+
+from catsieve.errors import JobError, suggestion
+from catsieve.expression.parse import parse
+from catsieve.expression.tree import Column, Expression, Function
+from catsieve.job.base import (
+    Name,
+    Number,
+    Positive,
+    Section,
+    Sql,
+    Texts,
+    Whole,
+    problem,
+    refuse_unknown,
+)
+from catsieve.job.read import ReadSection
+from catsieve.stats.mixture import Free
+from catsieve.stats.shapes import backgrounds, custom, peaks
+from catsieve.stats.shapes.base import Shape
+
+# The points of each tabulated shape, by its name: {"x": [...], "density": [...]}.
+Tables = Mapping[str, Mapping[str, Sequence[float]]]
+
+_PLAIN: dict[str, type[Shape]] = {
+    "gaussian": peaks.Gaussian,
+    "crystal_ball": peaks.CrystalBall,
+    "double_crystal_ball": peaks.DoubleCrystalBall,
+    "voigt": peaks.Voigt,
+    "johnson_su": peaks.JohnsonSU,
+    "exponential": backgrounds.Exponential,
+    "uniform": backgrounds.Uniform,
+    "argus": backgrounds.Argus,
+}
+# The keys that are not parameters. The first is required.
+_KEYS = {
+    "bernstein": ["degree"],
+    "table": ["file", "read"],
+    "template": ["catalog", "read", "bins", "where", "weight", "observable"],
+    "formula": ["density"],
+    "sum": ["parts"],
+}
+SHAPES = [*_PLAIN, *_KEYS]
+MAX_DEGREE = 20
+
+
+class Constraint(Section):
+    mean: Number
+    sigma: Positive
+
+
+class FittedParameter(Section):
+    start: Number | None = None
+    min: Number | None = None
+    max: Number | None = None
+    constraint: Constraint | None = None
+
+    def check(self) -> None:
+        free = self.build()
+        if free.min >= free.max:
+            raise problem("needs `min` below `max`. To fix a parameter, give one number.", "min")
+        if self.start is not None and not free.min <= self.start <= free.max:
+            raise problem("needs `start` between `min` and `max`.", "start")
+
+    def build(self) -> Free:
+        bounds = (
+            -math.inf if self.min is None else self.min,
+            math.inf if self.max is None else self.max,
+        )
+        if held := self.constraint:
+            return Free(
+                held.mean if self.start is None else self.start, *bounds, held.mean, held.sigma
+            )
+        return Free(self.start, *bounds)
+
+
+def _kind(given: Any) -> str:
+    if isinstance(given, dict | FittedParameter):
+        return "fitted"
+    return "tied" if isinstance(given, str) else "fixed"
+
+
+Parameter = Annotated[
+    Annotated[Number, Tag("fixed")]
+    | Annotated[FittedParameter, Tag("fitted")]
+    | Annotated[str, Tag("tied")],
+    Discriminator(_kind),
+]
+
+
+class Component(Section):
+    """A shape, with its parameters as further keys."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Parameter] = Field(init=False)
+
+    shape: Any  # a name; in Python, a function or a frozen SciPy distribution too
+    degree: Annotated[Whole, Field(ge=0, le=MAX_DEGREE)] | None = None
+    file: str | None = None
+    catalog: Texts | None = None
+    read: ReadSection | None = None
+    bins: Annotated[Whole, Field(ge=1, le=10_000)] | None = None
+    where: Sql | None = None
+    weight: Sql | None = None
+    observable: Sql | None = None
+    density: Sql | None = None
+    parts: Annotated[dict[Name, "Component"], Field(min_length=2)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_parameters(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or "shape" not in given:
+            return given
+        shape = (
+            "function"
+            if callable(given["shape"]) or hasattr(given["shape"], "pdf")
+            else str(given["shape"])
+        )
+        if shape not in (*SHAPES, "function"):
+            raise problem(f'unknown shape "{shape}". {suggestion(shape, SHAPES)}', "shape")
+        own = list(_PLAIN[shape](0, 1).parameters if shape in _PLAIN else _KEYS.get(shape, ()))
+        if shape in _KEYS and given.get(own[0]) is None:
+            raise problem(f"the shape {shape} needs `{own[0]}`.")
+        if shape == "formula":
+            own += [key for key in given if key not in cls.model_fields and key != "x"]
+        elif shape == "bernstein" and isinstance(given["degree"], int | float):
+            own += backgrounds.Bernstein(0, 1, int(min(given["degree"], MAX_DEGREE))).parameters
+        share = ["fraction"] if "fraction" in given else []
+        refuse_unknown(given, ["shape", "yield", *own, *share], f"{shape} parameter")
+        return given
+
+    def check(self) -> None:
+        parts = self.parts or {}
+        for name, part in parts.items():
+            if "yield" in part.given:
+                raise problem("a part has a `fraction`, not a yield.", "parts", name, "yield")
+        if parts and "fraction" in parts[last := list(parts)[-1]].given:
+            raise problem("the last part has what the others leave.", "parts", last, "fraction")
+        for name, given in self.given.items() if self.shape == "formula" else ():
+            if (
+                name not in ("yield", "fraction")
+                and isinstance(given, FittedParameter)
+                and given.build().start is None
+            ):
+                raise problem("a formula's parameter needs a `start`.", name)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.__pydantic_extra__
+
+    def each(self, name: str, *keys: str) -> Iterator[tuple[str, tuple[str, ...], "Component"]]:
+        """Yield this component and its parts, each with its dotted name and its keys in the job."""
+        yield name, keys, self
+        for own, part in (self.parts or {}).items():
+            yield from part.each(f"{name}.{own}", *keys, "parts", own)
+
+    def build(self, name: str, span: tuple[float, float], observable: str, tables: Tables) -> Shape:
+        """Return the shape. One whose points are not yet among the `tables` is flat."""
+        if self.parts:
+            parts = {
+                n: p.build(f"{name}.{n}", span, observable, tables) for n, p in self.parts.items()
+            }
+            return custom.Sum(*span, parts)
+        if self.degree is not None:
+            return backgrounds.Bernstein(*span, self.degree)
+        if self.density is not None:
+            return self._formula(self.density, span, observable)
+        if isinstance(self.shape, str) and self.shape in _PLAIN:
+            return _PLAIN[self.shape](*span)
+        points = tables.get(name, {"x": span, "density": (1, 1)})
+        return custom.Table(*span, *(np.array(points[key], np.float64) for key in ("x", "density")))
+
+    def _formula(self, text: str, span: tuple[float, float], observable: str) -> Shape:
+        sizes = {
+            name: given.build().start if isinstance(given, FittedParameter) else given
+            for name, given in self.given.items()
+            if name not in ("yield", "fraction")
+        }
+
+        def resolve(name: str) -> Expression:
+            if name not in sizes and name.casefold() not in ("x", observable.casefold()):
+                mend = f"Give it a value, as in `{name}: {{start: 1}}`."
+                raise JobError(f'"{name}" is neither the observable nor a parameter. {mend}')
+            return Column(name if name in sizes else "x")
+
+        expression = parse(text, resolve)
+        if unused := sizes.keys() - expression.columns:
+            raise JobError(f'the formula does not use its parameter "{min(unused)}".')
+        numbers = {
+            name: size if isinstance(size, int | float) else 0.0 for name, size in sizes.items()
+        }
+        return custom.Formula(*span, Function(expression), numbers)
