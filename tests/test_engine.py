@@ -14,6 +14,7 @@ from catsieve import DataError
 from catsieve.demo.stars import stars
 from catsieve.engine import progress
 from catsieve.engine.local import local_cluster
+from catsieve.engine.placement import placed
 from catsieve.passes import shards
 
 BOTH = RVS | {"sweights": PEAK | {"keep": ["source_id"]}}
@@ -37,9 +38,9 @@ def test_results_are_the_same_to_the_bit_with_any_workers(run, catalog):
     assert not psutil.Process().children()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def cluster():
-    with local_cluster(2) as executor:
+    with placed(workers=2) as placement, local_cluster(placement, None) as executor:
         executor.client.wait_for_workers(2)
         yield executor.client
 
@@ -67,7 +68,7 @@ def test_a_worker_names_a_bad_file(catalog, cluster, tmp_path):
 
 
 def test_nothing_listens_beyond_loopback(cluster):
-    processes = [psutil.Process(), *psutil.Process().children()]
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     listening = [c.laddr for p in processes for c in p.net_connections() if c.status == "LISTEN"]
     assert len(listening) >= 3
     assert all(ipaddress.ip_address(address.ip).is_loopback for address in listening)
@@ -84,9 +85,10 @@ def test_a_script_needs_no_main_guard(catalog, tmp_path):
 def test_a_long_pass_shows_rows_rate_and_time_left(monkeypatch, capsys):
     monkeypatch.setattr(progress, "_DELAY", 0.01)
     monkeypatch.setattr(progress, "_LOG_INTERVAL", 0)
-    with progress.bar("Counting", 8_000_000, "rows", show=True) as meter:
-        time.sleep(0.02)
-        meter.update(2_000_000)
+    meter = progress.Meter("Counting", [4_000_000] * 2, "rows", show=True)
+    time.sleep(0.02)
+    meter.report(1, 2_000_000)
+    meter.close()
     shown = capsys.readouterr()
     assert not shown.out
     assert all(words in shown.err for words in ("2.00M of 8.00M rows", "rows/s", "left"))

@@ -74,8 +74,8 @@ def test_a_failure_leaves_the_earlier_result(count, tmp_path):
 @pytest.mark.parametrize("recover", ["open", "run"])
 def test_an_interrupted_swap_is_recovered(count, tmp_path, recover):
     work = tmp_path / ".out.catsieve"
-    work.mkdir()
-    count(below=7, output=tmp_path / "other").path.rename(work / "new")
+    (work / "run-1").mkdir(parents=True)
+    count(below=7, output=tmp_path / "other").path.rename(work / "run-1" / "result")
     count(output=tmp_path / "other").path.rename(work / "old")
     assert k_of(tmp_path / "out" if recover == "open" else count(below=7).path) == 7
     assert not work.exists()
@@ -96,7 +96,7 @@ def test_an_interrupt_between_the_renames_loses_nothing(count, monkeypatch):
 
 
 def test_a_second_run_at_one_output_is_refused(count, tmp_path):
-    with Folder(tmp_path / "out").staging(overwrite=False) as staging:
+    with Folder(tmp_path / "out").staging(None, overwrite=False) as staging:
         with pytest.raises(JobError, match="another run"):
             count()
         assert staging.result.exists()

@@ -123,4 +123,18 @@ def queries(setup: Setup, rows: int = 20_000_000) -> None:
     )
 
 
-CASES = {case.__name__: case for case in (cube, one_file, fine, queries)}
+def small_files(setup: Setup, rows: int = 10_000_000) -> None:
+    """A hundred rows in each file, against a tenth as many files. The run holds the scheduler."""
+    commands, totals = {}, {}
+    for size in (rows, rows // 10):
+        catalog, totals[size] = catalogs.crumbs(setup.data, size)
+        job = shipped("dr3_rvs_icrs.yaml", catalog)
+        commands[f"{size // 100:,} files"] = setup.job(str(size), job)
+    race(commands, setup.rounds)
+    for size, expected in totals.items():
+        setup.check_cube(str(size), expected)
+    chunks = catsieve.check(setup.work / f"{rows}.yaml").catalog.chunks
+    print(f"  {len(chunks) + len(os.listdir(setup.work / str(rows) / 'counts')):,} tasks.")
+
+
+CASES = {case.__name__: case for case in (cube, one_file, fine, queries, small_files)}

@@ -57,8 +57,8 @@ def _stars(index: int, files: int, rows: int, positions: bool) -> tuple[pa.Table
     return pa.table(columns), totals
 
 
-def _part(path: Path, make, *arguments) -> dict[str, int]:
-    table, totals = make(*arguments)
+def _part(path: Path, *arguments) -> dict[str, int]:
+    table, totals = _stars(*arguments)
     pq.write_table(table, path, row_group_size=500_000, use_dictionary=False)
     return totals
 
@@ -71,9 +71,8 @@ def _made(folder: Path, rows: int, make, *options) -> tuple[Path, dict[str, int]
         with ProcessPoolExecutor() as pool:
             parts = [
                 pool.submit(
-                    _part,
-                    folder / f"part.{i}.parquet",
                     make,
+                    folder / f"part.{i}.parquet",
                     i,
                     files,
                     (rows + i) // files,
@@ -88,7 +87,7 @@ def _made(folder: Path, rows: int, make, *options) -> tuple[Path, dict[str, int]
 
 def stars(home: Path, rows: int, *, positions: bool = False) -> tuple[Path, dict[str, int]]:
     """Return Gaia-like files in order of pixel, with the rows `read`, `n` and `k` of their cube."""
-    return _made(home / f"{'placed' if positions else 'stars'}-{rows}", rows, _stars, positions)
+    return _made(home / f"{'placed' if positions else 'stars'}-{rows}", rows, _part, positions)
 
 
 def one_file(path: Path, size: float) -> tuple[Path, dict[str, int]]:
@@ -104,3 +103,16 @@ def one_file(path: Path, size: float) -> tuple[Path, dict[str, int]]:
     else:
         Table({name: table[name].to_numpy() for name in table.column_names}).write(path)
     return path, sum((Counter(totals) for _, totals in parts), Counter())
+
+
+def _crumbs(path: Path, *arguments) -> dict[str, int]:
+    table, totals = _stars(*arguments, False)
+    path.with_suffix("").mkdir(exist_ok=True)
+    for start in range(0, len(table), 100):
+        pq.write_table(table.slice(start, 100), path.with_suffix("") / f"{start}.parquet")
+    return totals
+
+
+def crumbs(home: Path, rows: int) -> tuple[Path, dict[str, int]]:
+    """Return stars in files of a hundred rows."""
+    return _made(home / f"crumbs-{rows}", rows, _crumbs)

@@ -4,7 +4,6 @@ import functools
 import json
 import math
 import re
-import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -32,9 +31,37 @@ _workers = click.option(
 )
 
 
-_scheduler = click.option(
-    "--scheduler", metavar="ADDRESS", help="Use a Dask cluster that is running."
-)
+_PLACEMENT = [
+    _workers,
+    click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Use a running Dask cluster: its address or scheduler file.",
+    ),
+    click.option(
+        "--cluster", metavar="FILE", help="Start workers on SLURM, PBS, HTCondor, LSF or SGE."
+    ),
+    click.option(
+        "--memory-limit", metavar="SIZE", help="For each local worker.  [default: an equal share]"
+    ),
+    click.option(
+        "--wait",
+        type=click.FloatRange(0, min_open=True),
+        metavar="SECONDS",
+        help="Give up after this long with no worker.",
+    ),
+    click.option(
+        "--dashboard",
+        is_flag=True,
+        help="Serve Dask's dashboard on loopback, and print its address.",
+    ),
+]
+
+
+def _placement(command: Any) -> Any:
+    return functools.reduce(lambda inner, option: option(inner), reversed(_PLACEMENT), command)
+
+
 _overwrite = click.option(
     "--overwrite", is_flag=True, help="Recompute, and replace earlier output."
 )
@@ -75,22 +102,21 @@ def _command(function: Callable[..., None]) -> click.Command:
     @functools.wraps(function)
     def guarded(debug: bool, **arguments: Any) -> None:
         debug = debug or click.get_current_context().find_root().params["debug"]
-        # By default SIGTERM skips `finally`, and so the cleaning up.
-        before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
             function(**arguments)
         except BrokenPipeError:
             raise
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             if debug:
                 raise
             if isinstance(error, CatsieveError):
-                _say(f"Error: {error}", err=True)
-                sys.exit(error.exit_status)
-            _say(f"Error: {type(error).__name__}: {error}\n--debug shows where.", err=True)
-            sys.exit(1)
-        finally:
-            signal.signal(signal.SIGTERM, before)
+                text, status = f"Error: {error}", error.exit_status
+            elif isinstance(error, KeyboardInterrupt):
+                text, status = "Interrupted.", 130
+            else:
+                text, status = f"Error: {type(error).__name__}: {error}\n--debug shows where.", 1
+            _say("\n".join([text, *getattr(error, "__notes__", ())]), err=True)
+            sys.exit(status)
 
     return main.command()(_debug(guarded))
 
@@ -121,8 +147,7 @@ def init(kind: str, catalog: tuple[str, ...], read: dict[str, Any] | None) -> No
 @click.argument("folder", metavar="DIR")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy only these columns.")
 @_read
-@_workers
-@_scheduler
+@_placement
 @_overwrite
 def convert(source: tuple[str, ...], folder: str, **options: Any) -> None:
     """Copy the catalog SOURCE to checksummed, well-sized Parquet files in DIR."""
@@ -142,19 +167,19 @@ def check(job: str) -> None:
 
 @_command
 @click.argument("job")
-@_workers
-@_scheduler
+@_placement
 @click.option("--output", metavar="DIR", help="Write here, and not to the job's `output`.")
 @_overwrite
 def run(job: str, output: str | None, overwrite: bool, **where: Any) -> None:
     """Run JOB and print the summary of its result."""
-    from catsieve.engine.engine import Placement
-    from catsieve.pipeline.copying import UP_TO_DATE
-    from catsieve.pipeline.run import execute
-    from catsieve.plan.plan import make_plan
+    from catsieve.engine.placement import placed
 
-    placement = Placement(**where)
-    result, computed = execute(make_plan(job, output), placement, overwrite=overwrite)
+    with placed(**where) as placement:
+        from catsieve.pipeline.producing import UP_TO_DATE
+        from catsieve.pipeline.run import execute
+        from catsieve.plan.plan import make_plan
+
+        result, computed = execute(make_plan(job, output), placement, overwrite=overwrite)
     _say(result.summary())
     if not computed:
         _say(UP_TO_DATE)
@@ -185,8 +210,7 @@ def show(result: str, as_json: bool) -> None:
 )
 @_level
 @_read
-@_workers
-@_scheduler
+@_placement
 @_overwrite
 def apply(
     result: str, catalog: tuple[str, ...], definitions: tuple[str, ...], **options: Any

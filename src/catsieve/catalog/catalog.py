@@ -4,14 +4,14 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 
 import pyarrow as pa
 
 from catsieve.catalog import formats, hive
 from catsieve.catalog.chunks import Chunk, Piece, group, spans
-from catsieve.catalog.files import File, is_remote, reading
+from catsieve.catalog.files import File, is_remote, patiently, reading
 from catsieve.catalog.find import find
 from catsieve.catalog.hats import Hats
 from catsieve.catalog.layout import Keys, Layout
@@ -61,7 +61,7 @@ class Catalog:
 
         pool = ThreadPoolExecutor(16 if is_remote(files[0].path) else min(pa.cpu_count(), 16))
         try:
-            return cls(list(pool.map(describe, files)))
+            return cls(list(pool.map(lambda file: patiently(partial(describe, file)), files)))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

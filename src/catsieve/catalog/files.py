@@ -1,17 +1,30 @@
 """Files on this machine, or in a remote store through fsspec."""
 
+import errno
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from catsieve.errors import CatsieveError, DataError, JobError, missing_extra
 
 if TYPE_CHECKING:
     from catsieve.catalog.hats import Hats
 
+_T = TypeVar("_T")
+
+RETRY_SECONDS = (0.5, 2, 8)
+_PASSING = (
+    errno.EIO,
+    errno.ESTALE,
+    errno.ETIMEDOUT,
+    errno.EAGAIN,
+    errno.ECONNRESET,
+    errno.ENOTCONN,
+)
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
 # user:password@host, https://token@host, or a signed query.
 _CREDENTIALS = re.compile(r"://[^/]*:.*@|https?://[^/]*@|\?[^/]*=")
@@ -20,6 +33,19 @@ _SECRET = re.compile("SECRET|KEY|TOKEN|PASSWORD|CREDENTIAL|CONNECTION_STRING", r
 
 def is_remote(path: str) -> bool:
     return "://" in path
+
+
+class PassingError(DataError):
+    """A failure to read that a network or a busy file system may not repeat."""
+
+
+def patiently(read: Callable[[], _T]) -> _T:
+    """Call `read`, and again after a pause if its failure may pass."""
+    for pause in RETRY_SECONDS:
+        with suppress(PassingError):
+            return read()
+        time.sleep(pause)
+    return read()
 
 
 @contextmanager
@@ -32,14 +58,15 @@ def reading(name: str) -> Iterator[None]:
     except Exception as error:
         reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
         if not is_remote(name):
-            raise DataError(
+            raise (PassingError if getattr(error, "errno", None) in _PASSING else DataError)(
                 f"{name} cannot be read: {reason.rstrip('.')}. Mend the file, or leave it out."
             ) from error
         # A store may quote the credentials that it turned down, so the cause is not chained.
         for variable, value in os.environ.items():
             if _SECRET.search(variable) and len(value) > 3:
                 reason = reason.replace(value, f"${variable}")
-        raise DataError(
+        lasting = isinstance(error, FileNotFoundError | PermissionError | ValueError)
+        raise (DataError if lasting else PassingError)(
             f"{name} cannot be read: {reason.rstrip('.')}. "
             "Check the file, and the credentials in the environment."
         ) from None

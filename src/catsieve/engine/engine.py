@@ -1,42 +1,30 @@
-"""Where tasks run, and the one way to run them."""
+"""The one way to run passes and other tasks, wherever that is."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from catsieve.catalog.chunks import Chunk
-from catsieve.engine.progress import bar
+from catsieve.catalog.files import File
+from catsieve.engine import task
+from catsieve.engine.checkpoints import Checkpoints
+from catsieve.engine.placement import Placement
+from catsieve.engine.progress import Meter
 from catsieve.engine.tree import reduce_tree
-from catsieve.errors import JobError
-from catsieve.passes import base
+from catsieve.errors import RunError
+from catsieve.passes.base import Starter, Sums, merge
+from catsieve.passes.scratch import Staging
 
 _T = TypeVar("_T")
 
-
-@dataclass(frozen=True)
-class Placement:
-    """Where a job runs, which is no part of the job."""
-
-    workers: int | None = None
-    scheduler: str | None = None
-    client: Any = None
-    progress: bool = True
-
-    def __post_init__(self) -> None:
-        given = [
-            key for key in ("workers", "scheduler", "client") if getattr(self, key) is not None
-        ]
-        if len(given) > 1:
-            raise JobError(f"give only one of {' and '.join(given)}.")
-        if self.workers is not None and (not isinstance(self.workers, int) or self.workers < 0):
-            raise JobError(f"workers must be a whole number, 0 or more, but got {self.workers!r}.")
+Report = Callable[[int, int], None]  # an item's index, and how much of it is done
 
 
 class Executor(Protocol):
-    def map(self, function: Callable[[Any], _T], items: Sequence[Any]) -> Iterator[tuple[int, _T]]:
+    def map(
+        self, function: Callable[[Any], _T], items: Sequence[Any], report: Report
+    ) -> Iterator[tuple[int, _T]]:
         """Yield each item's index with its result, in any order."""
 
     def compute(self, delayed: Sequence[Any]) -> None:
@@ -44,9 +32,16 @@ class Executor(Protocol):
 
 
 class _InProcess:
-    def map(self, function: Callable[[Any], _T], items: Sequence[Any]) -> Iterator[tuple[int, _T]]:
+    def map(
+        self, function: Callable[[Any], _T], items: Sequence[Any], report: Report
+    ) -> Iterator[tuple[int, _T]]:
         for index, item in enumerate(items):
-            yield index, function(item)
+            task.REPORT.set(partial(report, index))
+            try:
+                result = function(item)
+            except MemoryError as error:
+                raise RunError(f"this process ran out of memory on {item}.") from error
+            yield index, result
 
     def compute(self, delayed: Sequence[Any]) -> None:
         from dask.base import compute
@@ -54,87 +49,89 @@ class _InProcess:
         compute(*delayed, scheduler="synchronous")
 
 
-@dataclass(frozen=True)
 class Engine:
-    executor: Executor
-    progress: bool
+    def __init__(self, executor: Executor, staging: Staging, *, progress: bool) -> None:
+        self._executor, self._staging, self._progress = executor, staging, progress
+        self.checkpoints = Checkpoints(staging)
 
     def scan(
         self,
         title: str,
-        passes: dict[str, base.Starter],
+        passes: dict[str, Starter],
         columns: Sequence[str],
         chunks: Sequence[Chunk],
-    ) -> base.Sums:
-        """Run the passes over every chunk, and return the merged sums of each."""
-        task = partial(base.scan, passes, columns)
-        partials = self._tracked(title, task, chunks, [chunk.rows for chunk in chunks], "rows")
-        return reduce_tree(partials, len(chunks), base.merge)
+    ) -> Sums:
+        """Run the passes over every chunk not yet done, and return the merged sums of each."""
+        return reduce_tree(
+            self._partials(title, task.Scan(passes, columns, self._staging), chunks),
+            len(chunks),
+            merge,
+        )
+
+    def _partials(
+        self, title: str, scan: task.Scan, chunks: Sequence[Chunk]
+    ) -> Iterator[tuple[int, Sums]]:
+        step, left = self.checkpoints.next_step(), []
+        for chunk in chunks:
+            if (sums := step.load(chunk.index)) is None:
+                left.append(chunk)
+            else:
+                yield chunk.index, sums
+        with closing(
+            Meter(title, [chunk.rows for chunk in left], "rows", show=self._progress)
+        ) as meter:
+            if len(left) < len(chunks):
+                done = len(chunks) - len(left)
+                meter.say(f"{title}: {done:,} of {len(chunks):,} chunks were done before.")
+            for at, sums in self._executor.map(scan, left, meter.report):
+                step.save(left[at].index, sums)
+                meter.finish(at)
+                yield left[at].index, sums
 
     def scan_one(
-        self, title: str, start: base.Starter, columns: Sequence[str], chunks: Sequence[Chunk]
-    ) -> base.Sums:
+        self, title: str, start: Starter, columns: Sequence[str], chunks: Sequence[Chunk]
+    ) -> Sums:
         return self.scan(title, {"it": start}, columns, chunks)["it"]
 
     def each(self, title: str, function: Callable[[Any], _T], items: Sequence[Any]) -> list[_T]:
-        results = dict(self._tracked(title, function, items, [1] * len(items), "parts"))
+        results = {}
+        with closing(Meter(title, [1] * len(items), "parts", show=self._progress)) as meter:
+            for index, results[index] in self._executor.map(function, items, meter.report):
+                meter.finish(index)
         return [results[index] for index in range(len(items))]
 
     def each_partition(self, frame: Any, function: Callable[[int, Any], object]) -> None:
         """Call a function with the number and the content of each partition of a Dask DataFrame."""
         from dask.delayed import delayed
 
-        task = delayed(function, pure=False)
-        self.executor.compute([task(index, part) for index, part in enumerate(frame.to_delayed())])
-
-    def _tracked(
-        self,
-        title: str,
-        function: Callable[[Any], _T],
-        items: Sequence[Any],
-        sizes: Sequence[int],
-        unit: str,
-    ) -> Iterator[tuple[int, _T]]:
-        with closing(bar(title, sum(sizes), unit, show=self.progress)) as meter:
-            for index, result in self.executor.map(function, items):
-                meter.update(sizes[index])
-                yield index, result
+        job = delayed(function, pure=False)
+        self._executor.compute([job(index, part) for index, part in enumerate(frame.to_delayed())])
 
 
 @contextmanager
-def start(placement: Placement, tasks: int | None) -> Iterator[Engine]:
-    """Yield an engine, and afterwards stop whatever was started for it."""
-    client = placement.client
-    if client is None and placement.workers is None and placement.scheduler is None:
-        client = _current_client()
+def start(
+    placement: Placement, staging: Staging, chunks: Sequence[Chunk] | None
+) -> Iterator[Engine]:
+    """Yield an engine for these chunks, if they are known, and then stop what was started."""
     with ExitStack() as stack:
         executor: Executor
         if placement.workers == 0:
             executor = _InProcess()
-        elif client is not None or placement.scheduler is not None:
-            from catsieve.engine import remote
-
-            client = client or stack.enter_context(remote.connect(str(placement.scheduler)))
-            executor = remote.OnCluster(client)
-        else:
+        elif placement.nursery:
             from catsieve.engine.local import local_cluster
 
-            count = placement.workers or min(_usable_cores(), tasks or sys.maxsize)
-            executor = stack.enter_context(local_cluster(count))
-        yield Engine(executor, placement.progress)
+            executor = stack.enter_context(
+                local_cluster(placement, len(chunks) if chunks else None)
+            )
+        else:
+            from catsieve.engine import batch, remote
 
-
-def _current_client() -> Any:
-    """Return the client that a notebook or script already has, if any."""
-    if "distributed" not in sys.modules:
-        return None
-    try:
-        return sys.modules["distributed"].default_client()
-    except ValueError:
-        return None
-
-
-def _usable_cores() -> int:
-    from dask.system import CPU_COUNT
-
-    return CPU_COUNT  # heeds affinity and cgroup quotas
+            if placement.cluster is None:
+                executor = stack.enter_context(remote.existing_cluster(placement))
+            else:
+                executor = stack.enter_context(batch.batch_cluster(placement, staging))
+            ends: list[File] = (
+                [chunks[at].pieces[at].source.file for at in (0, -1)] if chunks else []
+            )
+            executor.check_workers(partial(task.check_reach, ends, staging))
+        yield Engine(executor, staging, progress=placement.progress)

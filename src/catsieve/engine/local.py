@@ -1,117 +1,86 @@
-"""Worker processes on this machine, reachable from it alone.
+"""Worker processes on this machine, reachable from it alone."""
 
-They are plain subprocesses rather than Dask's, which import the user's script again and so need
-it to have a `__main__` guard.
-"""
-
-import logging
-import os
-import subprocess
-import sys
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
-from catsieve.errors import RunError
+import psutil
+from dask.system import CPU_COUNT
+from dask.utils import format_bytes, parse_bytes
+from distributed.system import MEMORY_LIMIT
 
-if TYPE_CHECKING:
-    from catsieve.engine.remote import OnCluster
+from catsieve.engine.nursery import Nursery
+from catsieve.engine.placement import Placement
+from catsieve.engine.remote import Keeper, OnCluster
+from catsieve.engine.scheduler import own_scheduler
+from catsieve.errors import JobError, RunError
 
-LOOPBACK = "127.0.0.1"
-# Dask serves HTTP even with no dashboard, so it is left with nothing to serve.
-NO_HTTP: dict[str, list[str]] = {
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-}
-
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
-_RESTARTS = 5  # for each worker
+_RESTARTS = 20  # for each worker, within `_RESTART_SECONDS`
+_RESTART_SECONDS = 600
+_FROZEN_SECONDS = 3
 
 
-class _Workers:
-    """Keeps a number of worker processes alive."""
+@dataclass
+class _Worker:
+    pid: int
+    awake: float = field(default_factory=time.monotonic)
 
-    def __init__(self, count: int, folder: str) -> None:
-        self._folder, self._log = folder, os.path.join(folder, "log")
-        self._restarts = _RESTARTS * count
-        self._address = ""
-        self._processes = [self._launch() for _ in range(count)]
 
-    def _launch(self) -> subprocess.Popen[bytes]:
-        environment = os.environ | dict.fromkeys(_THREAD_LIMITS, "1")
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        with open(self._log, "ab") as log:
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", "catsieve.engine.worker", self._folder],
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                env=environment,
-                start_new_session=True,  # so that Ctrl-C reaches the run, which then stops them
-            )
+class _Local(Keeper):
+    def __init__(self, nursery: Nursery, address: str, count: int, limit: int) -> None:
+        self._nursery, self._address, self._limit = nursery, address, limit
+        self._workers = [_Worker(nursery.fork(address)) for _ in range(count)]
+        self._restarts: list[float] = []
+        self._overflowed, self._tended = False, 0.0
 
-    def join(self, address: str) -> None:
-        self._address = address
-        for process in self._processes:
-            self._tell(process)
-
-    def _tell(self, process: subprocess.Popen[bytes]) -> None:
-        try:
-            assert process.stdin
-            process.stdin.write(f"{self._address}\n".encode())
-        except BrokenPipeError:
-            pass  # it has died, and `supervise` will see that
-
-    def supervise(self) -> None:
-        for index, process in enumerate(self._processes):
-            if process.poll() is None:
-                continue
-            if not self._restarts:
-                with open(self._log, errors="replace") as log:
-                    words = "".join(log.readlines()[-3:]).strip()
-                raise RunError(
-                    f"the local workers keep dying (status {process.returncode}). {words}"
-                )
-            self._restarts -= 1
-            process.communicate()
-            self._processes[index] = self._launch()
-            self._tell(self._processes[index])
-
-    def stop(self) -> None:
-        # They hold nothing of value, and a kill leaves no time for a late write.
-        for process in self._processes:
+    def _is_well(self, worker: _Worker) -> bool:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(worker.pid)
+            status, too_large = process.status(), process.memory_info().rss > self._limit
+            if status != psutil.STATUS_STOPPED:
+                worker.awake = time.monotonic()
+            frozen = time.monotonic() > worker.awake + _FROZEN_SECONDS
+            if not (too_large or frozen or status == psutil.STATUS_ZOMBIE):
+                return True
+            self._overflowed |= too_large
             process.kill()
-        while self._processes:
-            self._processes.pop().communicate()
+        return False
+
+    def tend(self) -> None:
+        if (now := time.monotonic()) < self._tended + 0.09:
+            return
+        self._tended = now
+        for index, worker in enumerate(self._workers):
+            if not self._is_well(worker):
+                self._restarts = [now, *(t for t in self._restarts if t > now - _RESTART_SECONDS)]
+                if len(self._restarts) > _RESTARTS * len(self._workers):
+                    raise RunError(f"the local workers keep dying. {self.death(None)}")
+                self._workers[index] = _Worker(self._nursery.fork(self._address))
+
+    def absence(self) -> str:
+        return self._nursery.last_words()
+
+    def death(self, limit: int | None) -> str:
+        size = format_bytes(self._limit)
+        if self._overflowed:
+            return f"It ran out of memory: the limit is {size}. --memory-limit changes that."
+        return f"Something else killed them, such as a lack of memory below their limit of {size}."
 
 
 @contextmanager
-def local_cluster(count: int) -> Iterator["OnCluster"]:
-    with ExitStack() as stack:
-        workers = _Workers(count, stack.enter_context(TemporaryDirectory(prefix="catsieve-")))
-        stack.callback(workers.stop)
-
-        # Imported after the launch, so that the workers load their libraries meanwhile.
-        import dask
-        from distributed import Client, LocalCluster
-
-        from catsieve.engine.remote import OnCluster
-
-        stack.enter_context(dask.config.set(NO_HTTP))
-        cluster = LocalCluster(
-            n_workers=0,
-            host=LOOPBACK,
-            protocol="tcp",
-            security=None,
-            dashboard_address=f"{LOOPBACK}:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
-        )
-        stack.enter_context(cluster)
-        client = Client(cluster, set_as_default=False)
-        stack.callback(client.close)
-        stack.callback(workers.stop)  # first, or the scheduler waits for their tasks
-        workers.join(cluster.scheduler_address)
-        yield OnCluster(client, workers.supervise)
+def local_cluster(placement: Placement, tasks: int | None) -> Iterator[OnCluster]:
+    assert placement.nursery
+    count = placement.workers or min(CPU_COUNT, tasks or CPU_COUNT)
+    try:
+        limit = parse_bytes(placement.memory_limit or max(MEMORY_LIMIT // count, 2 << 30))
+    except ValueError as error:
+        raise JobError(
+            f"a memory limit looks like 4GB, but got {placement.memory_limit}."
+        ) from error
+    with own_scheduler(dashboard=placement.dashboard) as client:
+        try:
+            keeper = _Local(placement.nursery, client.scheduler.address, count, limit)
+            yield OnCluster(client, keeper, placement.wait)
+        finally:
+            placement.nursery.stop()  # first, or the scheduler waits for their tasks

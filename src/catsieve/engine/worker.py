@@ -1,22 +1,31 @@
-"""A local worker process. It reads the scheduler's address from stdin, and ends when stdin does."""
+"""The nursery's own program: fork a worker for each address on stdin, and end when stdin does."""
 
 import asyncio
+import gc
 import os
+import select
+import shutil
+import signal
 import sys
 import threading
+import traceback
+from typing import NoReturn
 
-import dask
-from distributed import Worker
-
-from catsieve.engine.local import LOOPBACK, NO_HTTP
+from catsieve.engine.nursery import LOOPBACK, NO_HTTP
 
 
-def _end_with_parent() -> None:
-    sys.stdin.read()
-    os._exit(0)
+def _end_all(folder: str) -> None:
+    """Wait until the run has gone, even by SIGKILL, and follow it."""
+    watch = select.poll()
+    watch.register(sys.stdin, select.POLLHUP)
+    watch.poll()
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
 
 
 async def _serve(address: str, folder: str) -> None:
+    from distributed import Worker
+
     worker = Worker(
         address,
         nthreads=1,
@@ -24,18 +33,47 @@ async def _serve(address: str, folder: str) -> None:
         dashboard=False,
         dashboard_address=f"{LOOPBACK}:0",
         local_directory=folder,
-        memory_limit=0,
+        memory_limit=0,  # the run watches that
     )
     async with worker:
         await worker.finished()
 
 
+def _work(address: str, folder: str) -> NoReturn:
+    try:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        threading.Thread(target=_end_all, args=[folder], daemon=True).start()
+        gc.enable()
+        asyncio.run(_serve(address, folder))
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
 def main() -> None:
-    address = sys.stdin.readline().strip()
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    with dask.config.set(NO_HTTP):
-        asyncio.run(_serve(address, sys.argv[1]))
-    os._exit(1)
+    gc.disable()  # it would walk the libraries' objects again and again as they load
+    folder, answers = sys.argv[1], os.dup(1)
+    os.dup2(2, 1)
+
+    import dask
+    import distributed  # noqa: F401
+
+    from catsieve.engine import warm
+
+    warm.up()
+    dask.config.set(
+        {
+            **NO_HTTP,
+            "distributed.comm.require-encryption": False,
+            "distributed.worker.profile.enabled": False,
+        }
+    )
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the system reaps the workers
+    for address in sys.stdin:
+        os.write(answers, b"%d\n" % (os.fork() or _work(address.strip(), folder)))
+    _end_all(folder)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,14 @@
 """What a pass is, and how the partial sums of two chunks merge."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
 
-from catsieve.catalog.chunks import Chunk
-from catsieve.errors import DataError, JobError
 from catsieve.expression.tree import Rows
 
 # Numbers and arrays add, lists join, and a key that starts with "max_" keeps the larger.
+# A pass lists the files that it wrote under "files".
 Sums = dict[str, Any]
 
 ACCOUNTS = ("read", "cut", "missing", "outside", "used")
@@ -25,18 +24,6 @@ class Pass(Protocol):
 
 # Makes a pass's state for the chunk of this index.
 Starter = Callable[[int], Pass]
-
-
-def scan(starters: dict[str, Starter], columns: Sequence[str], chunk: Chunk) -> Sums:
-    """Read a chunk once, for any number of named passes."""
-    passes = {name: start(chunk.index) for name, start in starters.items()}
-    for rows in chunk.batches(columns):
-        try:
-            for one in passes.values():
-                one.add(rows)
-        except (DataError, JobError) as error:
-            raise DataError(f"{rows.file}: {error}") from error
-    return {name: one.finish() for name, one in passes.items()}
 
 
 def merge(left: Sums, right: Sums) -> Sums:

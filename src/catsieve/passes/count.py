@@ -70,9 +70,8 @@ class Count:
         self._cells.add(keys, amounts)
 
     def finish(self) -> Sums:
-        for test in self._tests.values():
-            if isinstance(test, Matcher):
-                test.finish()
+        files = [test.finish() for test in self._tests.values() if isinstance(test, Matcher)]
+        files.append(shards.spilt(self._staging, self._index))
         everything = self._cells.cube()
         cube = everything.between(0, self._selection.locator.grid.size)
         missing = everything.between(MISSING, MISSING + 1)
@@ -80,5 +79,6 @@ class Count:
         return {
             "rows": account(self._read, kept, missed, used),
             "totals": {name: sums.sum().item() for name, sums in cube.sums.items()},
+            "files": [self._staging.name_of(path) for path in files],
             "partials": [shards.spill(cube, self._staging, self._index)],
         }

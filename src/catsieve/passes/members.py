@@ -90,5 +90,6 @@ class Matcher:
         self._met.append(places[found].astype(np.uint32))
         return found
 
-    def finish(self) -> None:
+    def finish(self) -> Path:
         _save(self._staging, self._output, np.concatenate(self._met))
+        return self._output

@@ -1,7 +1,6 @@
 """Where workers put files, so that a task may run twice, or be cut off, and do no harm."""
 
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,19 +21,40 @@ def writing(path: Path) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Staging:
-    """One run's folders: `result` is published whole, and `scratch` is deleted."""
+    """The folders of one piece of work, which a later attempt at it takes up again.
 
-    result: Path
-    scratch: Path
+    Every file starts as a draft in the attempt's own folder. That goes when the attempt ends, so
+    a task that outlives it can neither begin a file nor finish one.
+    """
+
+    root: Path
+    attempt: Path
+
+    @property
+    def result(self) -> Path:
+        """What is published whole."""
+        return self.root / "result"
+
+    @property
+    def scratch(self) -> Path:
+        return self.root / "scratch"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
 
     def make(self, folder: str) -> None:
         """Make a folder of the result. Workers never do, so a late one cannot bring it back."""
         with writing(self.result / folder):
             (self.result / folder).mkdir(exist_ok=True)
 
+    def name_of(self, path: Path) -> str:
+        """Return a path as a pass reports it under "files", for a checkpoint to look for."""
+        return str(path.relative_to(self.root))
+
     def draft(self) -> Path:
         """Return a name that no other task, or other try of this task, will use."""
-        return self.scratch / f"{uuid.uuid4().hex}.draft"
+        return self.attempt / f"{os.urandom(16).hex()}.draft"
 
     @contextmanager
     def write(self, path: Path) -> Iterator[Path]:

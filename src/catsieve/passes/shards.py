@@ -41,14 +41,14 @@ class Shard:
         return f"shard {self.index} of the counts"
 
 
-def _partial(staging: Staging, chunk: int) -> Path:
+def spilt(staging: Staging, chunk: int) -> Path:
     return staging.scratch / f"cube-{chunk}.arrow"
 
 
 def spill(cube: Cube, staging: Staging, chunk: int) -> Outline:
     batch = cube.to_arrow()
     with (
-        staging.write(_partial(staging, chunk)) as draft,
+        staging.write(spilt(staging, chunk)) as draft,
         pa.ipc.new_file(str(draft), batch.schema) as writer,
     ):
         writer.write_batch(batch)
@@ -84,7 +84,7 @@ def reduce(staging: Staging, strength: float, shard: Shard) -> dict[str, Any]:
     """
     parts = []
     for chunk in shard.chunks:
-        path = str(_partial(staging, chunk))
+        path = str(spilt(staging, chunk))
         with reading(path), pa.memory_map(path) as file:
             cube = Cube.from_arrow(pa.ipc.open_file(file).read_all())
         parts.append(cube.between(shard.start, shard.stop))

@@ -119,11 +119,10 @@ class PartWriter:
         self._writer, self._written = None, 0
 
     def finish(self) -> list[str]:
-        """Return the names of the files, within the result."""
         if self._waiting:
             self._flush()
         self._close()
-        return self._names
+        return [self._staging.name_of(self._staging.result / name) for name in self._names]
 
 
 class Copy:

@@ -6,14 +6,16 @@ from typing import Any
 
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.units import same_unit
-from catsieve.engine import engine as engines
-from catsieve.engine.engine import Placement
+from catsieve.engine.engine import Engine
+from catsieve.engine.placement import placed
 from catsieve.errors import DataError, JobError
 from catsieve.job.document import Document
 from catsieve.job.read import read_section
 from catsieve.passes.annotate import SUFFIXES, Annotate, Annotation
+from catsieve.passes.scratch import Staging
 from catsieve.passes.table import ORIGIN
 from catsieve.pipeline.copying import Table, copied, table_folder
+from catsieve.pipeline.producing import produce
 from catsieve.plan.binder import Binder, columns_of
 from catsieve.plan.plan import PathLike, describe_inputs, open_catalog
 from catsieve.plan.selection import bind_locator
@@ -21,7 +23,7 @@ from catsieve.plan.sweights import bind_observable
 from catsieve.results import result as results
 from catsieve.results.dense import checked_level
 from catsieve.results.estimators import STATUSES
-from catsieve.results.folder import fingerprint
+from catsieve.results.folder import Record, fingerprint
 from catsieve.results.result import Result
 from catsieve.stats.beta import ONE_SIGMA
 
@@ -83,39 +85,37 @@ def apply(
     `catalog` is as for `run`. `keep` names columns to copy. `columns` defines, by expressions,
     names that the job uses and this catalog lacks. The other arguments are those of `run`.
     """
-    placement, keep = Placement(**where), [keep] if isinstance(keep, str) else list(keep)
+    keep = [keep] if isinstance(keep, str) else list(keep)
     stored = result if isinstance(result, Result) else results.open(result)
     opened, patterns = open_catalog(Document.of({}, "apply"), catalog, read_section(read))
     if not opened.rows:
         raise DataError(f"the catalog has no rows: {opened.sources[0].file.name} is empty.")
     bind = partial(_bind, stored, columns=columns or {}, keep=keep, level=checked_level(level))
-    annotation, folder = bind(opened), table_folder(output, opened, patterns)
+    needed, folder = columns_of(bind(opened).expressions), table_folder(output, opened, patterns)
     work = ["apply", stored.record, keep, columns, read, level]
     digest = fingerprint(work, [one.file for one in opened.sources]) if patterns else None
-    computed = overwrite or not folder.holds(digest)
-    if computed:
-        with folder.staging(overwrite=overwrite) as staging:
-            with engines.start(placement, len(opened.chunks) if patterns else None) as engine:
-                if not patterns:
-                    opened = copied(catalog, columns_of(annotation.expressions), engine, staging)
-                    annotation = bind(opened)
-                start = partial(Annotate, annotation, staging)
-                sums = engine.scan_one(
-                    "Applying", start, columns_of(annotation.expressions), opened.chunks
-                )
-            place = annotation.locator and annotation.locator.place
-            notes = [f"Pixels from {place.origin}"] if place else []
-            for name, counts in sums["statuses"].items():
-                found = (f"{n:,} {status}" for n, status in zip(counts, STATUSES, strict=True) if n)
-                notes.append(f"{name}: {', '.join(found)}")
-            record = {
-                "rows": sums["rows"],
-                "notes": notes,
-                "warnings": opened.warnings[:10],
-                "result": str(stored.path),
-                "level": level,
-                "fingerprint": digest,
-                "inputs": describe_inputs(opened, in_memory=not patterns),
-            }
-            folder.publish(staging, record)
+
+    def annotate(engine: Engine, staging: Staging) -> Record:
+        source = opened if patterns else copied(catalog, needed, engine, staging)
+        annotation = bind(source)
+        sums = engine.scan_one(
+            "Applying", partial(Annotate, annotation, staging), needed, source.chunks
+        )
+        place = annotation.locator and annotation.locator.place
+        notes = [f"Pixels from {place.origin}"] if place else []
+        for name, counts in sums["statuses"].items():
+            found = (f"{n:,} {status}" for n, status in zip(counts, STATUSES, strict=True) if n)
+            notes.append(f"{name}: {', '.join(found)}")
+        return {
+            "rows": sums["rows"],
+            "notes": notes,
+            "warnings": source.warnings[:10],
+            "result": str(stored.path),
+            "level": level,
+            "inputs": describe_inputs(source, in_memory=not patterns),
+        }
+
+    with placed(**where) as placement:
+        chunks = opened.chunks if patterns else None
+        computed = produce(folder, digest, chunks, annotate, placement, overwrite=overwrite)
     return Table(folder.path, folder.record() or {}, computed)

@@ -65,6 +65,7 @@ def agreement(
                 finer[at] = own
         if not (edges := finer):
             return {name: found[name] for name in plan.variables}
+        engine.checkpoints.depend_on(list(edges), *edges.values())
         passes = supply | {"it": partial(Distribution, plan.sample, edges)}
         sample = engine.scan("Comparing", passes, columns_of(needed), chunks)["it"]
 

@@ -11,13 +11,14 @@ from catsieve.catalog import memory
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
 from catsieve.catalog.source import UNREADABLE
-from catsieve.engine import engine as engines
-from catsieve.engine.engine import Engine, Placement
+from catsieve.engine.engine import Engine
+from catsieve.engine.placement import placed
 from catsieve.errors import DataError, JobError, quoted
 from catsieve.job.document import Document
 from catsieve.job.read import read_section
 from catsieve.passes.scratch import Staging
 from catsieve.passes.table import Copy
+from catsieve.pipeline.producing import UP_TO_DATE, produce
 from catsieve.plan.binder import Binder, columns_of
 from catsieve.plan.plan import PathLike, describe_inputs, open_catalog
 from catsieve.results.folder import LISTING, Folder, Record, fingerprint
@@ -58,9 +59,6 @@ class Table:
         return "\n".join(lines if self.computed else [*lines, UP_TO_DATE])
 
 
-UP_TO_DATE = "It is up to date, so nothing was run. --overwrite recomputes it."
-
-
 def table_folder(path: PathLike, catalog: Catalog, patterns: Sequence[str]) -> Folder:
     folder = Folder(path, LISTING)
     folder.refuse_inputs(source.file for source in catalog.sources)
@@ -85,7 +83,7 @@ def convert(
 
     `read` is as in a job. The other arguments say where to run, as for `run`.
     """
-    placement, document = Placement(**where), Document.of({}, "convert")
+    document, keep = Document.of({}, "convert"), [keep] if isinstance(keep, str) else keep
     catalog, patterns = open_catalog(document, source, read_section(read))
     if not patterns:
         raise JobError("`convert` copies files. Give a table in memory straight to `run`.")
@@ -104,20 +102,17 @@ def convert(
     names = keep or [name for name in catalog.columns if name not in lost]
     kept = Binder(document, catalog, {}).kept(names, (), ())
     digest = fingerprint(["convert", list(names), read], [one.file for one in catalog.sources])
-    computed = overwrite or not folder.holds(digest)
-    if computed:
-        with folder.staging(overwrite=overwrite) as staging:
-            with engines.start(placement, len(catalog.chunks)) as engine:
-                columns = columns_of(one.expression for one in kept.values())
-                sums = engine.scan_one(
-                    "Converting", partial(Copy, kept, staging), columns, catalog.chunks
-                )
-            left_out = [f"{quoted(lost)} cannot be read, and were left out."] if lost else []
-            record = {
-                "rows": sums["rows"],
-                "warnings": left_out + catalog.warnings[:10],
-                "fingerprint": digest,
-                "inputs": describe_inputs(catalog, in_memory=False),
-            }
-            folder.publish(staging, record)
+
+    def work(engine: Engine, staging: Staging) -> Record:
+        columns = columns_of(one.expression for one in kept.values())
+        sums = engine.scan_one("Converting", partial(Copy, kept, staging), columns, catalog.chunks)
+        left_out = [f"{quoted(lost)} cannot be read, and were left out."] if lost else []
+        return {
+            "rows": sums["rows"],
+            "warnings": left_out + catalog.warnings[:10],
+            "inputs": describe_inputs(catalog, in_memory=False),
+        }
+
+    with placed(**where) as placement:
+        computed = produce(folder, digest, catalog.chunks, work, placement, overwrite=overwrite)
     return Table(folder.path, folder.record() or {}, computed)

@@ -141,6 +141,7 @@ def fit_sweights(engine: Engine, plan: SWeightsPlan, chunks: list[Chunk]) -> Fit
                     f'the density of "{name}" is negative or undefined in the range. '
                     "Limit its parameters."
                 )
+        engine.checkpoints.depend_on(best.values)
         basis = Basis(mixture, best.values, plan.section.cows)
         exact = engine.scan_one(
             "Summing V⁻¹", partial(InverseCovariance, observable, basis), columns, chunks
@@ -149,6 +150,7 @@ def fit_sweights(engine: Engine, plan: SWeightsPlan, chunks: list[Chunk]) -> Fit
         after = best.stepped(best.likelihood.score_from(best.free, exact["ratios"]))
         if best.agrees(after, 0.01):
             weigher = Weigher(basis, splot.covariance(exact["basis"], basis.owners))
+            engine.checkpoints.depend_on(weigher.matrix)
             return Fitted(
                 plan, tables, sums["rows"], binned, best, exact["ratios"], covariance, weigher
             )

@@ -5,8 +5,8 @@ from functools import cache, partial
 from importlib import metadata
 from typing import Any
 
-from catsieve.engine import engine as engines
-from catsieve.engine.engine import Engine, Placement
+from catsieve.engine.engine import Engine
+from catsieve.engine.placement import Placement, placed
 from catsieve.errors import JobError
 from catsieve.job.document import JobLike
 from catsieve.passes.base import Starter
@@ -16,6 +16,7 @@ from catsieve.pipeline import checks
 from catsieve.pipeline.copying import copied
 from catsieve.pipeline.counting import finish_selection, prepare_lists
 from catsieve.pipeline.fitting import fit_sweights
+from catsieve.pipeline.producing import produce
 from catsieve.plan.plan import PathLike, Plan, bind, make_plan
 from catsieve.results import result
 from catsieve.results.folder import Record
@@ -42,50 +43,54 @@ def run(
     catalog: Any = None,
     output: PathLike | None = None,
     overwrite: bool = False,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    client: Any = None,
-    progress: bool = True,
+    **where: Any,
 ) -> Result:
     """Run a job, given as the path of a YAML file or as a dict, and return its stored result.
 
     `catalog` replaces the job's own: a path, a pandas, Arrow or astropy table, or a Dask DataFrame.
+    A result that is up to date is returned as it is, unless `overwrite` is set.
 
-    It runs on `client`, on the cluster at `scheduler`, or on a number of local `workers`; 0 stays
-    in this process. With none of these, it uses the current Dask client or else starts a worker
-    for each core. A result that is up to date is returned as it is, unless `overwrite` is set.
+    It runs on a number of local `workers` (0 stays in this process), on a Dask `client`, at a
+    `scheduler`, or on the batch system that a `cluster` file describes. With none of these, it
+    uses the current Dask client or else starts a worker for each core. `memory_limit`, `wait` and
+    `dashboard` are as on the command line, and `progress=False` keeps it silent.
     """
-    placement = Placement(workers, scheduler, client, progress)
-    return execute(make_plan(job, output, catalog), placement, overwrite=overwrite)[0]
+    with placed(**where) as placement:
+        return execute(make_plan(job, output, catalog), placement, overwrite=overwrite)[0]
 
 
 def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Result, bool]:
     """Return the plan's result, and whether it had to be computed."""
-    folder = plan.output
-    if folder is None:
+    if plan.output is None:
         raise JobError("the job needs `output`, the folder for its result; or pass --output.")
-    if not overwrite and folder.holds(plan.fingerprint):
-        return result.open(folder.path), False
-    with folder.staging(overwrite=overwrite) as staging:
-        tasks = len(plan.catalog.chunks) if plan.table is None else None
-        with engines.start(placement, tasks) as engine:
-            if plan.table is not None:
-                copy = copied(plan.table, plan.columns, engine, staging)
-                plan = bind(plan.document, plan.job, copy, folder, plan.table)
-            found = compute(plan, engine, staging)
-        record = {
-            "job": plan.job.to_json(),
-            **found,
-            "versions": _versions(),
-            "units": {n.casefold(): unit for n in plan.columns if (unit := plan.catalog.unit(n))},
-            "fingerprint": plan.fingerprint,
-            "inputs": plan.inputs(),
-        }
-        folder.publish(staging, record)
-        return result.open(folder.path), True
+    chunks = plan.catalog.chunks if plan.table is None else None
+    computed = produce(
+        plan.output,
+        plan.fingerprint,
+        chunks,
+        partial(_record, plan),
+        placement,
+        overwrite=overwrite,
+    )
+    return result.open(plan.output.path), computed
 
 
-def compute(plan: Plan, engine: Engine, staging: Staging) -> Record:
+def _record(plan: Plan, engine: Engine, staging: Staging) -> Record:
+    if plan.table is not None:
+        copy = copied(plan.table, plan.columns, engine, staging)
+        plan = bind(plan.document, plan.job, copy, plan.output, plan.table)
+    return {
+        "job": plan.job.to_json(),
+        **_compute(plan, engine, staging),
+        "versions": _versions(),
+        "units": {
+            name.casefold(): unit for name in plan.columns if (unit := plan.catalog.unit(name))
+        },
+        "inputs": plan.inputs(),
+    }
+
+
+def _compute(plan: Plan, engine: Engine, staging: Staging) -> Record:
     """Run the passes. All that can share the one that writes the weights do so."""
     chunks, sweights, selection = plan.catalog.chunks, plan.sweights, plan.selection
     warnings = plan.catalog.warnings[:10]

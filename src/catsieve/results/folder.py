@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from catsieve.catalog.files import File, is_remote
-from catsieve.errors import DataError, JobError, quoted
+from catsieve.errors import DataError, FitError, JobError, RunError, quoted
 from catsieve.passes.scratch import Staging, writing
-from catsieve.version import VERSION
+from catsieve.version import VERSION, identity
 
 FORMAT = 1
 RECORD = "result.json"
@@ -110,63 +110,94 @@ class Folder:
             )
 
     @contextmanager
-    def staging(self, *, overwrite: bool) -> Iterator[Staging]:
-        """Yield a place to build the result in. Whatever is not published is deleted."""
+    def staging(self, fingerprint: str | None, *, overwrite: bool) -> Iterator[Staging]:
+        """Yield a place to build the result in, with what an earlier attempt finished.
+
+        After a failure that another attempt may get past, the finished chunks stay.
+        """
+        key = hashlib.sha256(f"{identity()} {fingerprint or os.urandom(16).hex()}".encode())
+        root = self._work / f"run-{key.hexdigest()[:24]}"
+        staging = Staging(root, self._work / f"attempt-{os.urandom(8).hex()}")
         with self._locked():
             self._finish_swap()
             self.refuse_to_replace(overwrite=overwrite)
-            self._clear()
-            # The names are this run's own, so that a straggler from another cannot write there.
-            run = self._work / f"run-{os.urandom(8).hex()}"
-            staging = Staging(run / "result", run / "scratch")
+            self._clear(keep=root)
+            keep = None
             try:
                 with writing(self.path):
-                    staging.result.mkdir(parents=True)
-                    staging.scratch.mkdir()
+                    for folder in (
+                        staging.result,
+                        staging.scratch,
+                        staging.checkpoints,
+                        staging.attempt,
+                    ):
+                        folder.mkdir(parents=True, exist_ok=True)
+                    (staging.result / self._record).unlink(missing_ok=True)
                 yield staging
+            except (JobError, FitError):
+                raise
+            except BaseException as error:
+                if fingerprint and staging.result.exists() and any(staging.checkpoints.glob("*/*")):
+                    keep = root
+                    error.add_note(
+                        f"Finished chunks stay in {self._work}: the same command goes on from them."
+                    )
+                raise
             finally:
                 self._finish_swap()
-                self._clear()
+                self._clear(keep)
 
     def publish(self, staging: Staging, record: Record) -> None:
         paths = sorted(path for path in staging.result.rglob("*") if path.is_file())
         files = {path.relative_to(staging.result).as_posix(): path.stat().st_size for path in paths}
-        text = json.dumps(
-            {"catsieve_format": FORMAT, **record, "files": files}, indent=1, allow_nan=False
-        )
+        whole = {"catsieve_format": FORMAT, **record, "files": files}
         with staging.write(staging.result / self._record) as draft:
-            draft.write_text(text)
-        self.refuse_to_replace(overwrite=True)  # files may have been saved there meanwhile
+            draft.write_text(json.dumps(whole, indent=1, allow_nan=False))
+        try:
+            self.refuse_to_replace(overwrite=True)  # files may have been saved there meanwhile
+        except JobError as error:
+            raise RunError(str(error)) from error
         with writing(self.path):
-            staging.result.rename(self._work / "new")
             if self.path.exists():
                 self.path.rename(self._work / "old")
-            (self._work / "new").rename(self.path)
+            staging.result.rename(self.path)
 
     def _interrupted(self) -> bool:
-        return not self.path.exists() and (self._work / "new").exists()
+        return not self.path.exists() and (self._work / "old").exists()
 
     def _finish_swap(self) -> None:
         if self._interrupted():
+            # The record is written last, so a result that has one is whole.
+            new = next(self._work.glob(f"run-*/result/{self._record}"), None)
             with writing(self.path):
-                (self._work / "new").rename(self.path)
+                (new.parent if new else self._work / "old").rename(self.path)
 
     def _finish_swap_elsewhere(self) -> None:
         """Finish the swap of a run that was killed, or wait for one that is making it now."""
         for _ in range(100):
-            if not self._interrupted():
-                return
-            with suppress(_BusyError), self._locked():
-                self._finish_swap()
-                self._clear()
+            if not self._interrupted() or self.tidy():
                 return
             time.sleep(0.05)
 
-    def _clear(self) -> None:
-        if not self._interrupted():
-            for entry in self._work.iterdir():
-                if entry.is_dir():
-                    shutil.rmtree(entry, ignore_errors=True)
+    def tidy(self) -> bool:
+        """Clear up after a run that was killed. Return False if one is at work, or we may not."""
+        with suppress(_BusyError, RunError):
+            if self._work.exists():
+                with self._locked():
+                    self._finish_swap()
+                    self._clear()
+            return True
+        return False
+
+    def _clear(self, keep: Path | None = None) -> None:
+        if self._interrupted():
+            return
+        for entry in list(self._work.iterdir()):
+            if entry.is_dir() and entry != keep:
+                # Under another name, a half-deleted folder is never taken for a whole one.
+                with suppress(OSError):
+                    entry = entry.rename(self._work / f"gone-{os.urandom(8).hex()}")
+                shutil.rmtree(entry, ignore_errors=True)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
