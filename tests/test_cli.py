@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -71,8 +72,9 @@ def test_demo(cli, tmp_path):
     shown = cli("demo --workers 0")
     assert shown.exit_code == 0
     lines = [line.split() for line in shown.stdout.splitlines()]
-    true, weighted = [map(float, line[1:]) for line in lines if line[:1] == ["signal"]][-1]
+    true, weighted = [map(float, line[1:]) for line in lines if line[:1] == ["signal"]][1]
     assert weighted == pytest.approx(true, abs=0.06)
+    assert all(Path(line[0]).is_file() for line in lines[-3:])
     edited = tmp_path / "catsieve-demo" / "d_decays.yaml"
     edited.write_text("mine")
     assert cli("demo --workers 0").exit_code == 2

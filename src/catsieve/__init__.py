@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from catsieve.pipeline.apply import apply
     from catsieve.pipeline.copying import convert
     from catsieve.pipeline.run import check, run
+    from catsieve.reporting.report import report
     from catsieve.results.result import Result, open
     from catsieve.results.selection import SelectionFunction
     from catsieve.results.sweights import SWeights
@@ -28,6 +29,7 @@ __all__ = [
     "check",
     "convert",
     "open",
+    "report",
     "run",
 ]
 
@@ -37,6 +39,7 @@ _HOMES = {
     "check": "pipeline.run",
     "convert": "pipeline.copying",
     "run": "pipeline.run",
+    "report": "reporting.report",
     "open": "results.result",
     "Result": "results.result",
     "SelectionFunction": "results.selection",

@@ -249,6 +249,41 @@ def export(
     _say((sf.with_prior(prior) if prior else sf).export(file, **options))
 
 
+def _points(context: object, option: object, texts: tuple[str, ...]) -> list[dict[str, Any]]:
+    def value(text: str) -> Any:
+        try:
+            return float(text)
+        except ValueError:
+            return text.strip()
+
+    pairs = ([pair.partition("=") for pair in text.split(",")] for text in texts)
+    return [{name.strip(): value(text) for name, _, text in point} for point in pairs]
+
+
+@_command
+@click.argument("result")
+@click.option("--compare", metavar="OTHER", help="Show this selection function beside it.")
+@click.option(
+    "--at", multiple=True, metavar="g=13,c=1", callback=_points, help="Compare at these values."
+)
+@click.option("--subsample", metavar="NAME", help="Show only this one.")
+@click.option("--output", metavar="FILE", help="[default: RESULT/report.html]")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier report.")
+def report(result: str, **options: Any) -> None:
+    """Write the figures of RESULT as one HTML file, and print its path."""
+    from catsieve.reporting.report import report
+
+    _say(str(report(result, **options)))
+
+
+@_command
+def schema() -> None:
+    """Print the JSON Schema of a job file, for an editor."""
+    from catsieve.job.job import Job
+
+    _say(json.dumps(Job.model_json_schema(), indent=1))
+
+
 @_command
 @click.argument("folder", metavar="[DIR]", default="catsieve-demo", type=click.Path(path_type=Path))
 @_workers

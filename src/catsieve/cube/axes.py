@@ -90,6 +90,9 @@ class Bins:
         edges = edges if max(map(abs, self.edges)) > 2**53 else edges.astype(np.float64)
         return {f"{self.name}_low": edges[bins], f"{self.name}_high": edges[bins + 1]}
 
+    def describe(self, bin: int) -> str:
+        return f"{self.edges[bin]:.10g} ≤ {self.name} < {self.edges[bin + 1]:.10g}"
+
     @property
     def centres(self) -> NDArray[np.float64]:
         edges = np.array(self.edges, np.float64)
@@ -133,6 +136,9 @@ class Categories:
 
     def labels(self, bins: Ints) -> dict[str, NDArray[Any]]:
         return {self.name: np.array(self.values)[bins]}
+
+    def describe(self, bin: int) -> str:
+        return f"{self.name} = {self.values[bin]}"
 
     def __str__(self) -> str:
         return f"{self.name}: {len(self):,} categories"

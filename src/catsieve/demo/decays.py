@@ -36,4 +36,17 @@ def decays(seed: int) -> pa.Table:
         "pt": rng.gamma(2, np.where(is_signal, 2.5, 1.0)),
         "is_signal": is_signal,
     }
-    return pa.table(columns).take(rng.permutation(len(is_signal)))
+    order = rng.permutation(len(is_signal))
+    passes = rng.random(len(order)) < np.where(is_signal, pid_efficiency(columns["pt"]), 0.3)
+    columns["probnn"] = (passes + rng.random(len(order))) / 2
+    return pa.table(columns).take(order)
+
+
+def pid_efficiency(pt: Floats) -> Floats:
+    """Return the true share of signal with `probnn` above 0.5. For background it is 0.3."""
+    return 0.95 - 0.55 * np.exp(-pt / 3)
+
+
+def simulation(seed: int) -> pa.Table:
+    """Return signal alone, with no mass: a reference to compare the sWeighted rows with."""
+    return pa.table({"pt": np.random.default_rng(seed).gamma(2, 2.5, 50_000)})

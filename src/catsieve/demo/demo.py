@@ -13,10 +13,17 @@ from catsieve.demo import decays, stars
 from catsieve.errors import JobError
 from catsieve.passes.scratch import writing
 from catsieve.pipeline.run import run
+from catsieve.reporting.report import report
 from catsieve.results.result import Result
 from catsieve.results.summary import aligned
 
-_CONFIGS = ("dr3_rvs.yaml", "dr3_rvs_icrs.yaml", "d_decays.yaml", "d_background.csv")
+_CONFIGS = (
+    "dr3_rvs.yaml",
+    "dr3_rvs_icrs.yaml",
+    "d_decays.yaml",
+    "d_background.csv",
+    "d_efficiency.yaml",
+)
 
 
 def run_demo(folder: Path, workers: int | None, *, overwrite: bool) -> Iterator[str]:
@@ -24,12 +31,20 @@ def run_demo(folder: Path, workers: int | None, *, overwrite: bool) -> Iterator[
     sky, events = stars.stars(1_000_000, seed=1), decays.decays(seed=2)
     files = {name: (resources.files(__package__) / name).read_bytes() for name in _CONFIGS}
     files |= _parts("gaia_source", sky) | _parts("d_decays", events)
+    files |= _parts("d_simulation", decays.simulation(seed=3))
     _write({folder / name: data for name, data in files.items()}, overwrite=overwrite)
-    for job, compare, table in (("dr3_rvs", _rvs_truth, sky), ("d_decays", _decay_truth, events)):
+    reports = []
+    for job, compare, table in (
+        ("dr3_rvs", _rvs_truth, sky),
+        ("d_decays", _decay_truth, events),
+        ("d_efficiency", _efficiency_truth, events),
+    ):
         yield f"$ catsieve run {folder / job}.yaml\n"
         result = run(folder / f"{job}.yaml", workers=workers, overwrite=overwrite)
         yield f"{result.summary()}\n\nBeside the truth:"
         yield "\n".join(aligned(compare(result, table))) + "\n"
+        reports.append(report(result, overwrite=overwrite))
+    yield "\n  ".join(["Open the reports in a browser:", *map(str, reports)])
 
 
 def _parts(name: str, table: pa.Table) -> dict[str, bytes]:
@@ -77,4 +92,21 @@ def _decay_truth(result: Result, events: pa.Table) -> list[list[str]]:
     for name, rows in (("signal", is_signal), ("background", ~is_signal)):
         weighted = np.average(weights["pt"], weights=weights[f"sw_{name}"])
         table.append([name, f"{pt[rows].mean():.3f}", f"{weighted:.3f}"])
+    return table
+
+
+def _efficiency_truth(result: Result, events: pa.Table) -> list[list[str]]:
+    pt = events["pt"].to_numpy()[events["is_signal"].to_numpy()]
+    table = [["pt", "true efficiency", "sWeighted", "raw"]]
+    for cell in result.selection["pid"].table().itertuples():
+        truth = decays.pid_efficiency(pt[(pt >= cell.pt_low) & (pt < cell.pt_high)]).mean()
+        found = f"{cell.mean:.3f} ± {cell.variance**0.5:.3f}"
+        table.append(
+            [
+                f"{cell.pt_low:g} to {cell.pt_high:g}",
+                f"{truth:.3f}",
+                found,
+                f"{cell.k / cell.n:.3f}",
+            ]
+        )
     return table

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -94,14 +94,14 @@ def listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-Edge = Annotated[float, PlainValidator(_edge)]
-Number = Annotated[float, PlainValidator(_number)]
+Edge = Annotated[float, PlainValidator(_edge, float | Literal["inf", "-inf"])]
+Number = Annotated[float, PlainValidator(_number, float)]
 Positive = Annotated[Number, AfterValidator(_positive)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Range = Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_increasing)]
-Sql = Annotated[str, PlainValidator(_sql)]
+Sql = Annotated[str, PlainValidator(_sql, str | bool | float)]
 Name = Annotated[str, AfterValidator(_name)]
-Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(listed, str | list[str])]
 
 
 class Section(BaseModel):

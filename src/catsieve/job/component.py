@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import ConfigDict, Discriminator, Field, Tag, WithJsonSchema, model_validator
 
 from catsieve.errors import JobError, suggestion
 from catsieve.expression.parse import parse
@@ -101,7 +101,8 @@ class Component(Section):
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Parameter] = Field(init=False)
 
-    shape: Any  # a name; in Python, a function or a frozen SciPy distribution too
+    # In Python it may also be a function or a frozen SciPy distribution.
+    shape: Annotated[Any, WithJsonSchema({"enum": SHAPES})]
     degree: Annotated[Whole, Field(ge=0, le=MAX_DEGREE)] | None = None
     file: str | None = None
     catalog: Texts | None = None

@@ -15,7 +15,7 @@ from catsieve.stats.beta import FIXED_PRIORS
 
 # A table of results has these columns, and `estimate` has these arguments.
 _TAKEN = ("n", "k", "mean", "variance", "low", "high", "status", *WEIGHT_SUMS)
-_ARGUMENTS = ("level", "seed", "draws", "sky", "healpix")
+_ARGUMENTS = ("level", "seed", "draws", "sky", "healpix", "ax", "zoom")
 
 
 NO_POSTERIOR = "weighted rows are not binomial trials, and a Beta posterior on them is too narrow."

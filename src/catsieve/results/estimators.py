@@ -29,6 +29,10 @@ def _status(keys: Ints, empty: Any, unphysical: Any = False) -> NDArray[np.int8]
     return np.select(tests, [3, 2, 1, 4]).astype(np.int8)
 
 
+def _unknown(keys: Ints) -> Floats:
+    return np.full((2, len(keys)), np.nan)
+
+
 @dataclass(frozen=True)
 class Estimator:
     """One subsample of a cube. `names` gives the cube's name for each sum that it uses."""
@@ -43,8 +47,8 @@ class Estimator:
     def mean(self, keys: Ints) -> Floats:
         raise NotImplementedError
 
-    def describe(self, keys: Ints, level: float) -> Columns:
-        """Return n, k, mean, variance, low, high and status."""
+    def describe(self, keys: Ints, level: float | None) -> Columns:
+        """Return n, k, mean, variance, low, high and status. With no level, no interval."""
         raise NotImplementedError
 
     def refuse_counting(self, action: str) -> None:
@@ -86,10 +90,10 @@ class Bayesian(Estimator):
 
         return self.cube.gather(keys, answer)["mean"]
 
-    def describe(self, keys: Ints, level: float) -> Columns:
+    def describe(self, keys: Ints, level: float | None) -> Columns:
         n, k, alpha, prior_beta = self.cube.gather(keys, self._cells).values()
         a, b = k + alpha, n - k + prior_beta
-        low, high = beta.interval(a, b, level)
+        low, high = beta.interval(a, b, level) if level else _unknown(keys)
         moments = {"mean": beta.mean(a, b), "variance": beta.variance(a, b)}
         return {
             "n": n,
@@ -139,10 +143,13 @@ class Weighted(Estimator):
         sums = self.sums(keys)
         return efficiency.estimate(sums["w_pass"], sums["w_fail"])
 
-    def describe(self, keys: Ints, level: float) -> Columns:
+    def describe(self, keys: Ints, level: float | None) -> Columns:
         sums = self.sums(keys)
         p, f, p2, f2 = (sums[name] for name in WEIGHT_SUMS)
-        mean, (low, high) = efficiency.estimate(p, f), efficiency.interval(p, f, p2, f2, level)
+        mean, (low, high) = (
+            efficiency.estimate(p, f),
+            efficiency.interval(p, f, p2, f2, level) if level else _unknown(keys),
+        )
         status = _status(keys, sums["n"] == 0, ~((mean >= 0) & (mean <= 1)))
         found = {
             "mean": mean,
@@ -164,7 +171,7 @@ class Tabulated(Estimator):
         sums = self.sums(keys)
         return np.where(sums["known"] > 0, sums["p"], np.nan)
 
-    def describe(self, keys: Ints, level: float) -> Columns:
+    def describe(self, keys: Ints, level: float | None) -> Columns:
         mean, unknown = self.mean(keys), np.full(len(keys), np.nan)
         columns = dict.fromkeys(("n", "k", "mean", "variance", "low", "high"), unknown)
         return columns | {"mean": mean, "status": _status(keys, np.isnan(mean))}

@@ -4,14 +4,13 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from catsieve.cube.axes import Bins
 from catsieve.errors import JobError, missing_extra, suggestion
-from catsieve.passes.scratch import settle, writing
+from catsieve.passes.scratch import replacing
 from catsieve.results import dense, gaiaunlimited
 from catsieve.results.estimators import STATUSES
 from catsieve.results.selection import SelectionFunction
@@ -185,9 +184,6 @@ def export(
         raise JobError(f'there is no export format "{kind}". {suggestion(kind, _WRITERS)}')
     if target.is_dir() or (target.exists() and not overwrite):
         raise JobError(f"{target} exists. Choose another name, or replace a file with --overwrite.")
-    with writing(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".catsieve-", dir=target.parent) as folder:
-            advice = _WRITERS[kind](sf, draft := Path(folder, target.name), level)
-            settle(draft, target)
+    with replacing(target) as draft:
+        advice = _WRITERS[kind](sf, draft, level)
     return f"Wrote {target}. {advice}"

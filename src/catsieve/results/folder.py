@@ -22,6 +22,7 @@ from catsieve.version import VERSION, identity
 
 FORMAT = 1
 RECORD = "result.json"
+REPORT = "report.html"
 LISTING = (
     "_catsieve.json"  # the record of a folder that is a table, which Parquet readers pass over
 )
@@ -92,6 +93,8 @@ class Folder:
             raise JobError(f"{self.path} is a file. Choose a folder for the output.")
         record = self.record()
         ours = {self._record, *record["files"]} if record else set()
+        with suppress(OSError), (self.path / REPORT).open("rb") as page:
+            ours |= {REPORT} if record and b'content="catsieve"' in page.read(100) else set()
         for folder, folders, files in os.walk(self.path):
             links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
             names = (

@@ -1,5 +1,6 @@
 """A stored result."""
 
+import html
 import os
 from collections.abc import Mapping
 from functools import cached_property, partial
@@ -11,6 +12,7 @@ from catsieve.errors import DataError, JobError, UnknownNameError, quoted, sugge
 from catsieve.hierarchy.prior import Counts, Hierarchy
 from catsieve.job.job import Job
 from catsieve.job.selection import SelectionSection, prior_shapes
+from catsieve.plots import splot
 from catsieve.results.estimators import Estimator, Weighted, bayesian
 from catsieve.results.folder import RECORD, Folder, Record
 from catsieve.results.selection import SelectionFunction
@@ -104,6 +106,14 @@ class Result:
         table = pd.DataFrame.from_dict(self._part(part), orient="index")[columns]
         return table.astype({"p_value": float}).rename_axis("variable")
 
+    def plot_agreement(self, variable: str, *, ax: Any = None) -> Any:
+        """Plot both samples' weighted CDFs of a variable, and their largest gap."""
+        if variable not in (known := self._part("agreement")):
+            raise UnknownNameError(
+                f'there is no variable "{variable}". {suggestion(variable, known)}'
+            )
+        return splot.plot_agreement(variable, known[variable], ax)
+
     def subsample(self, name: str | None = None) -> SelectionFunction:
         """Return the named selection function, or the only one."""
         if name is None and len(self.selection) > 1:
@@ -115,6 +125,9 @@ class Result:
 
     def __repr__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.summary())}</pre>"
 
 
 class _Imported(Result):

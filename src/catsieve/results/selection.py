@@ -148,14 +148,16 @@ class SelectionFunction:
             self.name, estimator, rows, other.units | self.units, self.origins | other.origins
         )
 
+    def bin_of(self, /, **axes: Any) -> int:
+        """Return the number, within a pixel, of the bin that holds one value of each axis."""
+        return locate_bin(self.grid, axes, self.units)
+
     def healpix_map(self, column: str = "mean", /, *, level: float = ONE_SIGMA, **axes: Any) -> Any:
         """Return a column of `estimate` in every pixel, for the bin that holds the axes' values.
 
         The map is NESTED, in the grid's frame: pass `nest=True` to healpy.
         """
-        return dense.healpix_map(
-            self.estimator, locate_bin(self.grid, axes, self.units), column, level
-        )
+        return dense.healpix_map(self.estimator, self.bin_of(**axes), column, level)
 
     def pixel_centres(self, pixels: Any = None) -> Any:
         """Return the centres of these pixels, or of all, as a SkyCoord in the grid's frame."""
@@ -177,6 +179,45 @@ class SelectionFunction:
         from catsieve.results.export import export
 
         return export(self, path, format, dense.checked_level(level), overwrite=overwrite)
+
+    def plot_sky(
+        self, quantity: str = "mean", /, *, ax: Any = None, zoom: bool | None = None, **axes: Any
+    ) -> Any:
+        """Map "mean", "error" or "n" in the bin of these values. An axis left out is summed.
+
+        A small field is zoomed in on, unless `zoom` is False.
+        """
+        from catsieve.plots.sky import plot_sky
+
+        return plot_sky(self, quantity, ax, zoom, axes)
+
+    def plot_comparison(
+        self,
+        other: "SelectionFunction",
+        names: tuple[str, str] = ("this", "other"),
+        /,
+        *,
+        ax: Any = None,
+        **axes: Any,
+    ) -> Any:
+        """Map this, the other and their difference on three axes, whatever their grids."""
+        from catsieve.plots.sky import plot_comparison
+
+        return plot_comparison(self, other, names, ax, axes)
+
+    def plot_axis(
+        self, name: str, *, ax: Any = None, level: float = ONE_SIGMA, label: str | None = None
+    ) -> Any:
+        """Plot the estimate and its band along one axis, with all else summed."""
+        from catsieve.plots.bins import plot_axis
+
+        return plot_axis(self, name, ax, dense.checked_level(level), label)
+
+    def plot_plane(self, x: str, y: str, *, ax: Any = None) -> Any:
+        """Plot the estimate in the plane of two axes, with all else summed."""
+        from catsieve.plots.bins import plot_plane
+
+        return plot_plane(self, x, y, ax)
 
     def __repr__(self) -> str:
         return f"<SelectionFunction {self.name}: {self.grid}>"

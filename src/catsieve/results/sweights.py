@@ -8,6 +8,7 @@ import numpy as np
 from catsieve.errors import UnknownNameError, suggestion
 from catsieve.job.sweights import SWeightsSection
 from catsieve.passes.observable import in_range, scattered
+from catsieve.plots import splot
 from catsieve.results.folder import Record
 from catsieve.results.points import in_unit, values_of
 from catsieve.stats.weigher import Basis, Weigher
@@ -70,6 +71,22 @@ class SWeights:
         ):
             table[column], table[f"{column}_error"] = found
         return pd.DataFrame(table)
+
+    def plot_fit(self, *, ax: Any = None, bins: int | None = None) -> Any:
+        """Plot the data, the model and its components, with the pulls below."""
+        return splot.plot_fit(self, ax, bins)
+
+    def plot_weights(self, *, ax: Any = None) -> Any:
+        """Plot each weight against the observable, beside the naive N f / Z."""
+        return splot.plot_weights(self, ax)
+
+    def plot_weight_histogram(self, *, ax: Any = None) -> Any:
+        """Plot the histogram of the stored weights."""
+        return splot.plot_weight_histogram(self, ax)
+
+    def plot_histogram(self, name: str, component: str | None = None, *, ax: Any = None) -> Any:
+        """Plot one of the job's `histograms`, for one component or for all."""
+        return splot.plot_histogram(self, name, component, ax)
 
     def __repr__(self) -> str:
         yields = (f"{name} {self.parameters[f'{name}.yield']:,.1f}" for name in self.components)

@@ -1,0 +1,1 @@
+../../../configs/d_efficiency.yaml
