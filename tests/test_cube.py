@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from catsieve import JobError
+from catsieve.cube import sky as sky_module
 from catsieve.cube.axes import Bins, Categories, even_edges
 from catsieve.cube.codes import MISSING, OUTSIDE
 from catsieve.cube.grid import Grid
@@ -80,16 +81,46 @@ def test_galactic_pixels_equal_astropy_and_healpy(order):
     assert np.array_equal(Sky(order, "galactic").from_icrs(ra, dec), expected)
 
 
+@pytest.mark.parametrize("order", [0, 1, 5, 12, 20, 29])
+@pytest.mark.parametrize("frame", ["icrs", "galactic"])
+def test_the_quick_routine_equals_healpy_on_borders_and_poles(frame, order):
+    rng, sky = np.random.default_rng(order), Sky(order, frame)
+    ends = np.arange(min(len(sky), 48))
+    rings = np.concatenate([ends, len(sky) - 1 - ends, rng.integers(0, len(sky), 500)])
+    borders = np.moveaxis(healpy.boundaries(2**order, rings, step=2), 1, 2).reshape(-1, 3)
+    anywhere = rng.normal(size=(100_000, 3))
+    near = [borders + rng.normal(0, 10.0**-digits, borders.shape) for digits in range(6, 18)]
+    vectors = np.concatenate([borders, *near, anywhere])
+    lon, lat = healpy.vec2ang(
+        vectors @ sky_module._TO_GALACTIC if frame == "galactic" else vectors, lonlat=True
+    )
+    round_lon, round_lat = np.meshgrid(
+        np.arange(-360, 361, 7.5), [*np.arange(-90, 91, 7.5), 89.999999]
+    )
+    lon, lat = (
+        np.append(lon - 360 * rng.integers(0, 2, len(lon)), round_lon),
+        np.append(lat, round_lat),
+    )
+    expected = sky._by_healpy(lon, lat, rotate=frame == "galactic")
+    assert np.array_equal(sky.from_icrs(lon, lat), expected)
+
+
 def test_a_key_that_would_overflow_is_refused():
     with pytest.raises(JobError, match="64-bit key"):
         Grid(Sky(29), (Bins("x", (0, 1, 2, 3)),))
 
 
-@given(st.lists(st.lists(st.integers(0, 40) | st.integers(0, 2**63 - 2), max_size=50), min_size=1))
-def test_cubes_add_like_a_counter(batches):
-    cubes, whole = [], Accumulator({"n": np.int64})
+@given(
+    batches=st.lists(
+        st.lists(st.integers(0, 40) | st.integers(0, 2**63 - 2), max_size=50), min_size=1
+    )
+)
+@pytest.mark.parametrize("size", [1_000, 2**63 - 1])
+def test_cubes_add_like_a_counter(size, batches):
+    batches = [[key % size for key in batch] for batch in batches]
+    cubes, whole = [], Accumulator({"n": np.int64}, size)
     for batch in batches:
-        own = Accumulator({"n": np.int64})
+        own = Accumulator({"n": np.int64}, size)
         for accumulator in (own, whole):
             accumulator.add(np.array(batch, np.int64), {"n": np.ones(len(batch), np.bool_)})
         cubes.append(own.cube())

@@ -16,6 +16,7 @@ from ruamel.yaml import YAML
 import catsieve
 from bench import catalogs
 from bench.measure import race
+from bench.peers import HIGH, LOW
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 
@@ -45,20 +46,140 @@ class Setup:
             np.testing.assert_array_equal(ours.to_pandas(), theirs.to_pandas()[["cell", "n", "k"]])
         print("  The totals are the generator's" + (", and the cubes are equal." if peers else "."))
 
+    def check_weights(
+        self, name: str, totals: dict[str, int], peer: str = "", slack: float = 0
+    ) -> None:
+        sw = catsieve.open(self.work / name).sweights
+        paths, rows, total = sorted(sw.path.iterdir()), 0, 0.0
+        for path in paths:
+            weights = pq.read_table(path, columns=["sw_signal"])["sw_signal"].to_numpy()
+            rows, total = rows + len(weights), total + weights.sum()
+        # The generator's own count takes the Poisson part out of the yield's error.
+        pull = (total - totals["signal"]) / (sw.errors["signal.yield"] ** 2 - total) ** 0.5
+        np.testing.assert_equal((rows, abs(pull) < 4), (totals["read"], True))
+        print(
+            f"  The weights sum to {total:,.0f} for {totals['signal']:,} signal rows: {pull:+.1f}σ."
+        )
+        if peer:
+            ours, theirs = (
+                next(pq.ParquetFile(p).iter_batches())["sw_signal"]
+                for p in (paths[0], self.work / f"{peer}.parquet")
+            )
+            np.testing.assert_allclose(ours, theirs, atol=slack)
+
 
 def shipped(name: str, catalog: Path) -> dict:
     return YAML(typ="safe").load(CONFIGS / name) | {"catalog": catalog}
 
 
-def cube(setup: Setup, rows: int = 100_000_000) -> None:
+def _splot(catalog: Path) -> dict:
+    components = {"signal": {"shape": "gaussian"}, "background": {"shape": "exponential"}}
+    return {
+        "catalog": catalog,
+        "sweights": {"observable": "mass", "range": [LOW, HIGH], "components": components},
+    }
+
+
+def cube(setup: Setup, rows: int = 400_000_000) -> None:
     """The order-5 RVS cube, with pixels from source_id."""
     catalog, totals = catalogs.stars(setup.data, rows)
     commands = {
         "catsieve": setup.job("cube", shipped("dr3_rvs_icrs.yaml", catalog)),
         "DuckDB": setup.peer("duckdb_cube", catalog),
+        "Polars": setup.peer("polars_cube", catalog),
+        "decoding alone": setup.peer("decode", catalog),
     }
     race(commands, setup.rounds)
-    setup.check_cube("cube", totals, "duckdb_cube")
+    setup.check_cube("cube", totals, "duckdb_cube", "polars_cube")
+
+
+def galactic(setup: Setup, rows: int = 400_000_000) -> None:
+    """The same cube in Galactic pixels, from ra and dec."""
+    catalog, totals = catalogs.stars(setup.data, rows, positions=True)
+    ours = setup.job("cube", shipped("dr3_rvs.yaml", catalog))
+    race(
+        {"catsieve": ours, "dask.dataframe and healpy": setup.peer("dask_galactic", catalog)},
+        setup.rounds,
+    )
+    setup.check_cube("cube", totals, "dask_galactic")
+
+
+def hats(setup: Setup, rows: int = 400_000_000) -> None:
+    """The same cube from a HATS catalog."""
+    catalog, totals = catalogs.hats(setup.data, rows)
+    job = shipped("dr3_rvs.yaml", catalog)
+    job["selection"]["sky"] = {"order": 5}
+    race(
+        {"catsieve": setup.job("cube", job), "LSDB": setup.peer("lsdb_cube", catalog)}, setup.rounds
+    )
+    setup.check_cube("cube", totals, "lsdb_cube")
+
+
+def subsamples(setup: Setup, rows: int = 400_000_000) -> None:
+    """Ten subsamples in one pass, against one on the same columns."""
+    catalog, totals = catalogs.stars(setup.data, rows)
+    one, ten = (shipped("dr3_rvs_icrs.yaml", catalog) for _ in range(2))
+    ten["selection"]["subsamples"] |= {f"v{v}": f"radial_velocity > {v}" for v in range(0, 90, 10)}
+    race({"ten": setup.job("ten", ten), "one": setup.job("one", one)}, setup.rounds)
+    setup.check_cube("ten", totals)
+
+
+def scaling(setup: Setup, rows: int = 400_000_000) -> None:
+    """Two workers against one, and memory at ten times the rows."""
+    jobs = {
+        size: shipped("dr3_rvs_icrs.yaml", catalogs.stars(setup.data, size)[0])
+        for size in (rows, rows // 10)
+    }
+    commands = {
+        f"{n} on {size:,}": setup.job(f"{n}-{size}", job, n)
+        for n in (2, 1)
+        for size, job in jobs.items()
+    }
+    two, two_small, one, one_small = race(commands, setup.rounds).values()
+    # The difference between two sizes is the scan, without the start and the stop.
+    ratio = (one.seconds - one_small.seconds) / (two.seconds - two_small.seconds)
+    print(f"  The scan is {ratio:.2f} times as fast on two workers as on one.")
+    print(f"  Ten times the rows take {two.total / two_small.total:.2f} times the memory.")
+
+
+def weights(setup: Setup, rows: int = 100_000_000) -> None:
+    """Fit, weigh and write, against hep_ml.splot, which is handed the true model."""
+    catalog, totals = catalogs.masses(setup.data, rows)
+    ours = setup.job("splot", _splot(catalog))
+    race({"catsieve": ours, "hep_ml": setup.peer("hep_ml_weights", catalog)}, setup.rounds)
+    setup.check_weights("splot", totals, "hep_ml_weights", 30 / rows**0.5)
+
+
+def fit(setup: Setup, rows: int = 5_000_000) -> None:
+    """Fit, weigh and write, against iminuit with the sweights package."""
+    catalog, totals = catalogs.masses(setup.data, rows)
+    ours = setup.job("splot", _splot(catalog))
+    race(
+        {"catsieve": ours, "iminuit and sweights": setup.peer("sweights_weights", catalog)},
+        setup.rounds,
+    )
+    setup.check_weights("splot", totals, "sweights_weights", 1 / rows**0.5)
+
+
+def start(setup: Setup, rows: int = 10_000) -> None:
+    """Small jobs with --workers 0, against importing the libraries that each needs."""
+    shared = "click, numpy, pyarrow.parquet, pydantic.main, ruamel.yaml, sqlglot, tqdm"
+    for name, job, own in (
+        ("selection", shipped("dr3_rvs_icrs.yaml", catalogs.stars(setup.data, rows)[0]), "numba"),
+        ("sWeights", _splot(catalogs.masses(setup.data, rows)[0]), "iminuit, scipy.special"),
+    ):
+        imports = [sys.executable, "-c", f"import {shared}, {own}"]
+        race({name: setup.job(name, job, 0), "imports": imports}, 2 * setup.rounds)
+
+
+def billion(setup: Setup, rows: int = 1_000_000_000) -> None:
+    """Both jobs, once each. This takes about 40 GB of disk."""
+    catalog, totals = catalogs.stars(setup.data, rows)
+    race({"selection": setup.job("cube", shipped("dr3_rvs_icrs.yaml", catalog))}, 1)
+    setup.check_cube("cube", totals)
+    catalog, totals = catalogs.masses(setup.data, rows)
+    race({"sWeights": setup.job("splot", _splot(catalog))}, 1)
+    setup.check_weights("splot", totals)
 
 
 def one_file(setup: Setup, rows: int = 0) -> None:
@@ -137,4 +258,5 @@ def small_files(setup: Setup, rows: int = 10_000_000) -> None:
     print(f"  {len(chunks) + len(os.listdir(setup.work / str(rows) / 'counts')):,} tasks.")
 
 
-CASES = {case.__name__: case for case in (cube, one_file, fine, queries, small_files)}
+_ALL = (cube, galactic, hats, subsamples, scaling, weights, fit, start, billion)
+CASES = {case.__name__: case for case in (*_ALL, one_file, small_files, fine, queries)}

@@ -13,6 +13,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from astropy.table import Table
 
+from bench.peers import HIGH, LOW, MEAN, SHARE, SIGMA, SLOPE
 from catsieve.demo.stars import rvs_probability
 
 FILE_ROWS = 2_000_000
@@ -32,8 +33,10 @@ def _crowding() -> np.ndarray:
     return np.cumsum(density) / density.sum()
 
 
-def _stars(index: int, files: int, rows: int, positions: bool) -> tuple[pa.Table, dict[str, int]]:
-    rng = np.random.default_rng([1, index])
+def _stars(
+    index: float, files: float, rows: int, positions: bool
+) -> tuple[pa.Table, dict[str, int]]:
+    rng = np.random.default_rng([1, int(index * 1_000)])
     coarse = np.searchsorted(_crowding(), (index + np.sort(rng.random(rows))) / files)
     fine = np.sort((coarse << 2 * (20 - _ORDER)) + rng.integers(0, 4 ** (20 - _ORDER), rows))
     g = (21 - rng.gamma(1.6, 1.3, rows)).astype(np.float32)
@@ -116,3 +119,60 @@ def _crumbs(path: Path, *arguments) -> dict[str, int]:
 def crumbs(home: Path, rows: int) -> tuple[Path, dict[str, int]]:
     """Return stars in files of a hundred rows."""
     return _made(home / f"crumbs-{rows}", rows, _crumbs)
+
+
+def _partition(folder: Path, order: int, pixel: int, rows: int) -> dict[str, int]:
+    """Write one HATS partition, with as many stars as the real sky would have there."""
+    ends = np.append(0, _crowding())[
+        [pixel << 2 * (_ORDER - order), pixel + 1 << 2 * (_ORDER - order)]
+    ]
+    files = 1 / (ends[1] - ends[0])
+    table, totals = _stars(ends[0] * files, files, round(rows / files), True)
+    index = healpy.ang2pix(
+        2**29, table["ra"].to_numpy(), table["dec"].to_numpy(), nest=True, lonlat=True
+    )
+    path = folder / "dataset" / f"Norder={order}" / "Dir=0" / f"Npix={pixel}.parquet"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table.add_column(0, "_healpix_29", [index]), path, use_dictionary=False)
+    return totals
+
+
+def hats(home: Path, rows: int) -> tuple[Path, dict[str, int]]:
+    """Return stars as a HATS catalog, with up to two million in a partition."""
+    folder, record = home / f"hats-{rows}", home / f"hats-{rows}.json"
+    if not record.exists():
+        shares, waiting, leaves = np.diff(_crowding(), prepend=0), [(0, p) for p in range(12)], []
+        for order, pixel in waiting:
+            if rows * shares.reshape(12 * 4**order, -1)[pixel].sum() <= FILE_ROWS:
+                leaves.append((order, pixel))
+            else:
+                waiting += [(order + 1, 4 * pixel + child) for child in range(4)]
+        with ProcessPoolExecutor() as pool:
+            parts = [pool.submit(_partition, folder, *leaf, rows) for leaf in leaves]
+            totals = sum((Counter(part.result()) for part in parts), Counter())
+        pq.write_metadata(
+            pq.read_schema(next(folder.rglob("Npix*"))), folder / "dataset" / "_common_metadata"
+        )
+        (folder / "partition_info.csv").write_text(
+            "Norder,Npix\n" + "".join(f"{o},{p}\n" for o, p in leaves)
+        )
+        (folder / "hats.properties").write_text(
+            f"obs_collection=stars\ndataproduct_type=object\nhats_nrows={totals['read']}\n"
+            "hats_col_ra=ra\nhats_col_dec=dec\nhats_col_healpix=_healpix_29\nhats_col_healpix_order=29\n"
+        )
+        record.write_text(json.dumps(totals))
+    return folder, json.loads(record.read_text())
+
+
+def _masses(path: Path, index: int, files: int, rows: int) -> dict[str, int]:
+    rng = np.random.default_rng([2, index])
+    is_signal = rng.random(rows) < SHARE
+    falling = LOW + np.log1p(rng.random(rows) * np.expm1((HIGH - LOW) * SLOPE)) / SLOPE
+    table = pa.table({"mass": np.where(is_signal, rng.normal(MEAN, SIGMA, rows), falling)})
+    pq.write_table(table, path, row_group_size=500_000, use_dictionary=False)
+    return {"read": rows, "signal": int(is_signal.sum())}
+
+
+def masses(home: Path, rows: int) -> tuple[Path, dict[str, int]]:
+    """Return a Gaussian peak over an exponential, with the rows `read` and `signal`."""
+    return _made(home / f"masses-{rows}", rows, _masses)

@@ -5,6 +5,30 @@ what it needs, since its start-up is timed too.
 """
 
 import sys
+from pathlib import Path
+
+PHOTOMETRY = ["phot_g_mean_mag", "phot_rp_mean_mag", "radial_velocity"]
+LOW, HIGH, MEAN, SIGMA, SLOPE, SHARE = 5000, 5600, 5280, 20, -0.002, 0.2  # the true masses
+
+
+def _files(catalog: str) -> list[Path]:
+    return sorted(Path(catalog).glob("*.parquet"), key=lambda path: int(path.name.split(".")[1]))
+
+
+def decode(catalog: str, output: str) -> None:
+    """Read the columns on two threads, and do nothing with them."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import pyarrow.parquet as pq
+
+    def read(path: Path) -> None:
+        for _ in pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20).iter_batches(
+            use_threads=False
+        ):
+            pass
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(read, _files(catalog)))
 
 
 def duckdb_cube(catalog: str, output: str) -> None:
@@ -24,6 +48,124 @@ def duckdb_cube(catalog: str, output: str) -> None:
         """,
         {"catalog": f"{catalog}/*.parquet", "output": output},
     )
+
+
+def polars_cube(catalog: str, output: str) -> None:
+    import polars as pl
+
+    g = pl.col("phot_g_mean_mag").cast(pl.Float64)
+    c = g - pl.col("phot_rp_mean_mag")
+    pixel = (pl.col("source_id") // 2**49).cast(pl.Int32)
+    cell = pixel * 1615 + ((g - 3) * 5).cast(pl.Int32) * 19 + ((c + 2.5) * 2.5).cast(pl.Int32)
+    inside = (g >= 3) & (g < 20) & (c >= -2.5) & (c < 5.1)
+    rows = pl.scan_parquet(f"{catalog}/*.parquet").filter(inside)
+    counts = rows.group_by(cell.alias("cell")).agg(n=pl.len(), k=pl.col("radial_velocity").count())
+    counts.collect(engine="streaming").write_parquet(output)
+
+
+def _counts(part, pixels):
+    """Return one partition's cube, as a DataFrame."""
+    import numpy as np
+    import pandas as pd
+
+    g, rp, velocity = (part[name].to_numpy(np.float64, na_value=np.nan) for name in PHOTOMETRY)
+    c = g - rp
+    inside = (g >= 3) & (g < 20) & (c >= -2.5) & (c < 5.1)
+    cell = pixels[inside] * 1615 + ((g[inside] - 3) * 5).astype(int) * 19
+    cell += ((c[inside] + 2.5) * 2.5).astype(int)
+    rows = pd.DataFrame({"cell": cell, "k": ~np.isnan(velocity[inside])})
+    return rows.groupby("cell", sort=False)["k"].agg(n="size", k="sum").reset_index()
+
+
+def dask_galactic(catalog: str, output: str) -> None:
+    """Dask's threads need no start-up, and healpy and NumPy release the GIL."""
+    import dask.dataframe as dd
+    import healpy
+    import numpy as np
+    from astropy.coordinates import CartesianRepresentation, SkyCoord
+
+    matrix = SkyCoord(CartesianRepresentation(np.eye(3))).galactic.cartesian.xyz.value
+
+    def counts(part):
+        vectors = healpy.ang2vec(part["ra"].to_numpy(), part["dec"].to_numpy(), lonlat=True)
+        return _counts(part, healpy.vec2pix(32, *(matrix @ vectors.T), nest=True))
+
+    rows = dd.read_parquet(catalog, columns=["ra", "dec", *PHOTOMETRY])
+    parts = rows.map_partitions(counts, meta=dict.fromkeys(["cell", "n", "k"], int)).compute()
+    parts.groupby("cell").sum().reset_index().to_parquet(output)
+
+
+def lsdb_cube(catalog: str, output: str) -> None:
+    import lsdb
+    import pandas as pd
+
+    def counts(part):
+        return _counts(part, part.index.to_numpy(int) >> 48)
+
+    meta = pd.DataFrame(columns=["cell", "n", "k"], dtype=int)
+    parts = (
+        lsdb.open_catalog(catalog, columns=PHOTOMETRY).map_partitions(counts, meta=meta).compute()
+    )
+    pd.DataFrame(parts).groupby("cell").sum().reset_index().to_parquet(output)
+
+
+def _read_masses(catalog: str):
+    import pyarrow.parquet as pq
+
+    return pq.read_table(_files(catalog))["mass"].to_numpy()
+
+
+def _write_weights(output: str, signal, background) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = pa.table({"sw_signal": signal, "sw_background": background})
+    pq.write_table(table, output, compression="none", use_dictionary=False)
+
+
+def _peak(x, mean, sigma):
+    import numpy as np
+
+    return np.exp(-0.5 * ((x - mean) / sigma) ** 2) / (
+        sigma * np.sqrt(2 * np.pi)
+    )  # 14σ from an end
+
+
+def _slope(x, slope):
+    import numpy as np
+
+    return np.exp(slope * (x - LOW)) * (slope / np.expm1(slope * (HIGH - LOW)))
+
+
+def hep_ml_weights(catalog: str, output: str) -> None:
+    import pandas as pd
+    from hep_ml import splot
+
+    mass = _read_masses(catalog)
+    signal = SHARE * _peak(mass, MEAN, SIGMA)
+    signal /= signal + (1 - SHARE) * _slope(mass, SLOPE)
+    weights = splot.compute_sweights(pd.DataFrame({"signal": signal, "background": 1 - signal}))
+    _write_weights(output, weights["signal"], weights["background"])
+
+
+def sweights_weights(catalog: str, output: str) -> None:
+    from functools import partial
+
+    from iminuit import Minuit, cost
+    from sweights import SWeight
+
+    def model(x, signal, background, mean, sigma, slope):
+        return signal + background, signal * _peak(x, mean, sigma) + background * _slope(x, slope)
+
+    mass = _read_masses(catalog)
+    minuit = Minuit(
+        cost.ExtendedUnbinnedNLL(mass, model), 0.25 * len(mass), 0.75 * len(mass), 5275, 25, -0.001
+    )
+    minuit.limits["signal", "background", "sigma"] = (0, None)
+    signal, background, mean, sigma, slope = minuit.migrad().hesse().values
+    densities = [partial(_peak, mean=mean, sigma=sigma), partial(_slope, slope=slope)]
+    weigher = SWeight(mass, densities, [signal, background], [(LOW, HIGH)], checks=False)
+    _write_weights(output, weigher.get_weight(0, mass), weigher.get_weight(1, mass))
 
 
 if __name__ == "__main__":

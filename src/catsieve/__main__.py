@@ -1,3 +1,3 @@
-from catsieve.cli import main
+from catsieve.cli import start
 
-main(prog_name="catsieve")
+start()

@@ -1,6 +1,7 @@
 """The `catsieve` command. Libraries load inside each command, so that `--help` is instant."""
 
 import functools
+import gc
 import json
 import math
 import re
@@ -294,3 +295,14 @@ def demo(folder: Path, workers: int | None, overwrite: bool) -> None:
 
     for text in run_demo(folder, workers, overwrite=overwrite):
         _say(text)
+
+
+def start() -> None:
+    """Run the command as a process of its own."""
+    # Loading the libraries makes a million objects that stay. The collector would walk them over
+    # and over, and once more at the exit, for a third of a short job's time.
+    gc.set_threshold(200_000)
+    try:
+        main(prog_name="catsieve")
+    finally:
+        gc.freeze()

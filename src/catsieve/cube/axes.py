@@ -13,6 +13,7 @@ from catsieve.cube.codes import MISSING, OUTSIDE
 from catsieve.errors import JobError
 from catsieve.expression.operations import compare
 from catsieve.expression.values import Ints, Values
+from catsieve.stats.arrays import read_only
 
 MAX_BINS = 1_000_000
 
@@ -52,7 +53,7 @@ class Bins:
             data = data.astype(edges.dtype, copy=False)
             if even:
                 bins = np.empty(len(data), np.int64)
-                kernels.even_bins(data, edges, bins)
+                kernels.even_bins(read_only(data), edges, bins)
                 return bins
             bins = np.searchsorted(edges, data, side="right") - 1
         else:

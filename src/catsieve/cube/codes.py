@@ -5,3 +5,4 @@
 
 MISSING = -2
 OUTSIDE = -1
+UNDECIDED = -3  # only between the quick pixel routine and healpy

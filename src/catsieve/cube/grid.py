@@ -51,10 +51,13 @@ class Grid:
         return max((block for block in blocks if block <= _BLOCK_CELLS), default=self.bins)
 
     def locate(self, pixels: Ints, values: Sequence[Values]) -> Ints:
-        """Return each row's key, `MISSING` or `OUTSIDE`. With no sky, `pixels` are zeros."""
+        """Return each row's key, `MISSING` or `OUTSIDE`. With no sky, `pixels` are zeros.
+
+        The keys take the place of the pixels.
+        """
         from catsieve.cube import kernels
 
-        keys = pixels.copy()
+        keys = pixels
         for axis, column in zip(self.axes, values, strict=True):
             if column.data is None:
                 keys[:] = MISSING

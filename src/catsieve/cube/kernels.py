@@ -14,11 +14,11 @@ Slots = NDArray[np.uint32]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-def _compiled(function: _F) -> _F:
+def compiled(function: _F) -> _F:
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
 
 
-@_compiled
+@compiled
 def even_bins(values: NDArray[Any], edges: NDArray[Any], bins: Ints) -> None:
     """Find each value's bin among nearly even float edges.
 
@@ -37,7 +37,7 @@ def even_bins(values: NDArray[Any], edges: NDArray[Any], bins: Ints) -> None:
         bins[row] = found if x == x else MISSING
 
 
-@_compiled
+@compiled
 def fold(keys: Ints, bins: Ints, count: int) -> None:
     """Append an axis of `count` bins to each row's key."""
     for row in range(len(keys)):
@@ -45,7 +45,7 @@ def fold(keys: Ints, bins: Ints, count: int) -> None:
         keys[row] = keys[row] * count + bins[row] if worst >= 0 else worst
 
 
-@_compiled
+@compiled
 def find_slots(keys: Ints, table: Slots, cells: Ints, used: int, slots: Slots) -> int:
     """Give each key its place in `cells`, appending new ones, and return how many are used.
 
@@ -65,7 +65,28 @@ def find_slots(keys: Ints, table: Slots, cells: Ints, used: int, slots: Slots) -
     return used
 
 
-@_compiled
+@compiled
+def find_slots_directly(keys: Ints, table: Slots, cells: Ints, used: int, slots: Slots) -> int:
+    """Do as `find_slots`, with a `table` that has an entry for every key from `MISSING` up."""
+    for row in range(len(keys)):
+        entry = np.uint64(keys[row] - MISSING)
+        known = table[entry]
+        cells[np.uint64(used)] = keys[row]
+        used += known == 0
+        table[entry] = slot = known if known else np.uint32(used)
+        slots[row] = slot - np.uint32(1)
+    return used
+
+
+@compiled
+def shift(index: Ints, bits: int, count: int, pixels: Ints) -> None:
+    """Drop the lowest bits. What is then negative, or `count` or more, is `OUTSIDE`."""
+    for row in range(len(index)):
+        pixel = np.uint64(index[row]) >> np.uint64(bits)
+        pixels[row] = np.int64(pixel) if pixel < np.uint64(count) else OUTSIDE
+
+
+@compiled
 def add(slots: Slots, amounts: NDArray[Any], sums: NDArray[Any]) -> None:
     for row in range(len(slots)):
         sums[slots[row]] += amounts[row]

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from catsieve.cube.codes import MISSING, OUTSIDE
+from catsieve.cube.codes import MISSING, UNDECIDED
 from catsieve.expression.values import Ints, Values
-from catsieve.stats.arrays import Floats
+from catsieve.stats.arrays import Floats, read_only
 
 GAIA_ORDER = 12  # a Gaia id is its order-12 pixel times 2³⁵, plus a running number
 
@@ -37,29 +37,32 @@ class Sky:
         return self._pixels(longitude, latitude, rotate=False)
 
     def _pixels(self, longitude: Floats, latitude: Floats, *, rotate: bool) -> Ints:
+        from catsieve.cube.pixels import nested
+
+        pixels, rotation = np.empty(len(longitude), np.int64), _TO_GALACTIC if rotate else np.eye(3)
+        nested(read_only(longitude), read_only(latitude), rotation, self.order, pixels)
+        if (close := pixels == UNDECIDED).any():
+            pixels[close] = self._by_healpy(longitude[close], latitude[close], rotate=rotate)
+        return pixels
+
+    def _by_healpy(self, longitude: Floats, latitude: Floats, *, rotate: bool) -> Ints:
         import healpy
 
-        # healpy gives a plausible pixel for NaN or -999, and raises on one bad latitude.
-        good = (np.abs(longitude) <= 360) & (np.abs(latitude) <= 90)
-        pixels = np.where(np.isfinite(longitude) & np.isfinite(latitude), OUTSIDE, MISSING)
-        longitude, latitude = longitude[good], latitude[good]
         if rotate:
             phi, delta = np.radians(longitude), np.radians(latitude)
             ring = np.cos(delta)
             x, y, z = ring * np.cos(phi), ring * np.sin(phi), np.sin(delta)
             # Not a matrix product, whose rounding depends on the size of the batch.
             turned = [a * x + b * y + c * z for a, b, c in _TO_GALACTIC]
-            pixels[good] = healpy.vec2pix(2**self.order, *turned, nest=True)
-        else:
-            pixels[good] = healpy.ang2pix(
-                2**self.order, longitude, latitude, nest=True, lonlat=True
-            )
-        return pixels
+            return healpy.vec2pix(2**self.order, *turned, nest=True)
+        return healpy.ang2pix(2**self.order, longitude, latitude, nest=True, lonlat=True)
 
     def from_index(self, index: Values, bits: int) -> Ints:
         """Return the pixels of integers that hold an order-0 pixel above their lowest `bits`."""
-        pixels = index.data.astype(np.int64, copy=False) >> (bits - 2 * self.order)
-        pixels[pixels.view(np.uint64) >= len(self)] = OUTSIDE  # negative, or beyond the sphere
+        from catsieve.cube import kernels
+
+        whole, pixels = index.data.astype(np.int64, copy=False), np.empty(len(index.data), np.int64)
+        kernels.shift(read_only(whole), bits - 2 * self.order, len(self), pixels)
         return pixels if index.valid is None else np.where(index.valid, pixels, MISSING)
 
     def __str__(self) -> str:

@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from catsieve.cube.codes import MISSING
 from catsieve.expression.values import Ints, Values, from_arrow, to_arrow
 
+_DIRECT_CELLS = 1 << 25  # up to which a grid's cells are looked up without hashing
 WEIGHT_SUMS = ("w_pass", "w_fail", "w2_pass", "w2_fail")  # Σw and Σw² of a weighted subsample
 
 
@@ -66,12 +68,14 @@ class Cube:
 
 
 class Accumulator:
-    """Adds rows into a cube. Its memory follows the occupied cells, not the size of the grid."""
+    """Adds rows into a cube. Its memory follows the occupied cells, whatever the grid's size."""
 
-    def __init__(self, dtypes: Mapping[str, type]) -> None:
+    def __init__(self, dtypes: Mapping[str, type], size: int) -> None:
+        # The system gives a large table memory only where it is touched.
+        self._direct = size <= _DIRECT_CELLS
         self._used = 0
         self._cells = np.empty(0, np.int64)
-        self._table = np.empty(0, np.uint32)
+        self._table = np.zeros(size - MISSING if self._direct else 0, np.uint32)
         self._sums: dict[str, NDArray[Any]] = {
             name: np.empty(0, dtype) for name, dtype in dtypes.items()
         }
@@ -82,7 +86,8 @@ class Accumulator:
         if self._used + len(keys) > len(self._cells):
             self._grow(1 << (self._used + len(keys)).bit_length())
         slots = np.empty(len(keys), np.uint32)
-        self._used = kernels.find_slots(keys, self._table, self._cells, self._used, slots)
+        find = kernels.find_slots_directly if self._direct else kernels.find_slots
+        self._used = find(keys, self._table, self._cells, self._used, slots)
         for name, sums in self._sums.items():
             kernels.add(slots, amounts[name], sums)
 
@@ -91,8 +96,11 @@ class Accumulator:
 
         known = self._cells[: self._used]
         self._cells = np.empty(capacity, np.int64)
-        self._table = np.zeros(2 * capacity, np.uint32)
-        kernels.find_slots(known, self._table, self._cells, 0, np.empty(len(known), np.uint32))
+        if self._direct:
+            self._cells[: self._used] = known
+        else:
+            self._table = np.zeros(2 * capacity, np.uint32)
+            kernels.find_slots(known, self._table, self._cells, 0, np.empty(len(known), np.uint32))
         for name, sums in self._sums.items():
             self._sums[name] = np.zeros(capacity, sums.dtype)
             self._sums[name][: self._used] = sums[: self._used]

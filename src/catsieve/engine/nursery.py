@@ -15,6 +15,7 @@ from typing import Self
 from catsieve.errors import RunError
 
 LOOPBACK = "127.0.0.1"
+KERNELS = "kernels"
 # Dask serves HTTP even with no dashboard, so it is left with nothing to serve.
 NO_HTTP: dict[str, list[str]] = {
     "distributed.scheduler.http.routes": [],
@@ -30,6 +31,10 @@ ONE_THREAD = dict.fromkeys(
     ),
     "1",
 )
+
+
+# Otherwise glibc hands each batch's arrays back to the system, and faults them in again.
+_MALLOC = {"MALLOC_TRIM_THRESHOLD_": str(64 << 20), "MALLOC_MMAP_THRESHOLD_": str(16 << 20)}
 
 
 class Nursery:
@@ -49,9 +54,16 @@ class Nursery:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | ONE_THREAD | paths,
+                env=_MALLOC | os.environ | ONE_THREAD | paths,
                 start_new_session=True,  # so that Ctrl-C reaches the run, which then stops them
             )
+
+    def load_kernels(self) -> None:
+        """Have it load the compiled loops too, while the scheduler starts."""
+        assert self._process
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(f"{KERNELS}\n".encode())
 
     def fork(self, address: str) -> int:
         """Start a worker for the scheduler at this address, and return its process id."""

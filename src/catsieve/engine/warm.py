@@ -2,16 +2,18 @@
 
 from importlib import import_module
 
+import numpy as np
+
+from catsieve.cube.sparse import Accumulator
 from catsieve.version import identity
 
 
-def up() -> None:
+def passes() -> None:
     identity()
-    for name in (
-        "passes.count",
-        "passes.weigh",
-        "catalog.formats.parquet",
-        "engine.task",
-        "cube.kernels",
-    ):
+    for name in ("passes.count", "passes.weigh", "catalog.formats.parquet", "engine.task"):
         import_module(f"catsieve.{name}")
+
+
+def kernels() -> None:
+    """Run one loop, since most of numba loads only then."""
+    Accumulator({"n": np.int64}, 1).add(np.zeros(1, np.int64), {"n": np.ones(1, np.bool_)})

@@ -11,7 +11,7 @@ import threading
 import traceback
 from typing import NoReturn
 
-from catsieve.engine.nursery import LOOPBACK, NO_HTTP
+from catsieve.engine.nursery import KERNELS, LOOPBACK, NO_HTTP
 
 
 def _end_all(folder: str) -> None:
@@ -61,7 +61,7 @@ def main() -> None:
 
     from catsieve.engine import warm
 
-    warm.up()
+    warm.passes()
     dask.config.set(
         {
             **NO_HTTP,
@@ -69,10 +69,13 @@ def main() -> None:
             "distributed.worker.profile.enabled": False,
         }
     )
-    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the system reaps the workers
-    for address in sys.stdin:
-        os.write(answers, b"%d\n" % (os.fork() or _work(address.strip(), folder)))
+    for line in map(str.strip, sys.stdin):
+        if line == KERNELS:
+            warm.kernels()
+        else:
+            gc.freeze()
+            os.write(answers, b"%d\n" % (os.fork() or _work(line, folder)))
     _end_all(folder)
 
 

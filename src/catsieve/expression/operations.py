@@ -51,7 +51,8 @@ def _power(base: Values, exponent: Values) -> Values:
 
 
 def _arithmetic(function: np.ufunc, *arguments: Values) -> Values:
-    real = _real(function, *arguments)
+    plain = [one.data if one.kind == "f" else one.floats() for one in arguments]
+    real = Values(function(*plain, dtype=np.float64))
     if any(argument.kind == "f" for argument in arguments):
         return real
     whole = function(*[np.asarray(argument.data).astype(np.int64) for argument in arguments])

@@ -136,7 +136,11 @@ def masked(data: Any, valid: Any) -> Values:
     if np.all(valid):
         return Values(data)
     data, valid = np.broadcast_arrays(data, valid)
-    return Values(np.where(valid, data, np.nan)) if data.dtype.kind == "f" else Values(data, valid)
+    if data.dtype.kind != "f":
+        return Values(data, valid)
+    # A float of all ones is NaN. Unlike `np.where`, this has no branch to mispredict.
+    ones = valid.view(np.int8) - np.int8(1)
+    return Values(np.asarray(data.view(f"i{data.itemsize}") | ones).view(data.dtype))
 
 
 def to_arrow(values: Values, length: int) -> pa.Array:

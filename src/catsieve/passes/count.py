@@ -48,7 +48,10 @@ class Count:
         names = ["n", *(f"k_{name}" for name in selection.subsamples)]
         weighted = selection.subsamples if selection.weight else ()
         sums = [f"{kind}_{name}" for name in weighted for kind in WEIGHT_SUMS]
-        self._cells = Accumulator(dict.fromkeys(names, np.int64) | dict.fromkeys(sums, np.float64))
+        self._cells = Accumulator(
+            dict.fromkeys(names, np.int64) | dict.fromkeys(sums, np.float64),
+            selection.locator.grid.size,
+        )
 
     def add(self, rows: Rows) -> None:
         self._read += rows.length

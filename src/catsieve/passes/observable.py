@@ -23,6 +23,12 @@ def in_range(values: Values, low: float, high: float) -> tuple[Bools, Floats]:
     """Return which values are in the closed range, in their own precision, and those values."""
     if values.data is None:
         return np.zeros(1, np.bool_), np.empty(0)
+    if (
+        values.data.dtype == np.float64
+        and len(x := values.data)
+        and low <= x.min() <= x.max() <= high
+    ):
+        return np.ones(len(x), np.bool_), x
     with np.errstate(over="ignore"):
         above = compare(np.greater_equal, values, Values(low)).true()
         inside = above & compare(np.less_equal, values, Values(high)).true()
@@ -103,17 +109,15 @@ class Moments:
     def __init__(self, observable: Observable, index: int) -> None:
         self._observable = observable
         self._rows: Sums = account(0, 0, 0, 0)
-        self._moments = self._of(np.empty(0), np.empty(0) if observable.weight else None)
-
-    def _of(self, x: Floats, u: Floats | None) -> Floats:
-        return moments(x, u, self._observable.low, self._observable.high).astype(
-            np.float64, copy=False
+        self._span = observable.low, observable.high
+        self._moments = moments(
+            np.empty(0), np.empty(0) if observable.weight else None, *self._span
         )
 
     def add(self, rows: Rows) -> None:
         sample = self._observable.sample(rows)
         self._rows = merge(self._rows, sample.account)
-        self._moments += self._of(sample.x, sample.u)
+        moments(sample.x, sample.u, *self._span, self._moments)
 
     def finish(self) -> Sums:
         return {"rows": self._rows, "moments": self._moments}

@@ -68,6 +68,7 @@ class PartWriter:
         self._waiting: list[pa.RecordBatch] = []
         self._writer: pq.ParquetWriter | None = None
         self._written = 0
+        self._held = np.zeros(2, np.int64)  # the rows and bytes that wait
 
     def add(
         self, rows: Rows, before: Mapping[str, pa.Array], after: Mapping[str, pa.Array]
@@ -79,13 +80,13 @@ class PartWriter:
         self._waiting.append(
             pa.RecordBatch.from_arrays([*arrays.values()], schema=pa.schema(fields))
         )
-        size = sum(batch.nbytes for batch in self._waiting)
-        if sum(map(len, self._waiting)) >= _GROUP_ROWS or size >= _GROUP_BYTES:
+        self._held += (rows.length, self._waiting[-1].get_total_buffer_size())
+        if np.any(self._held >= (_GROUP_ROWS, _GROUP_BYTES)):
             self._flush()
 
     def _flush(self) -> None:
         table = pa.Table.from_batches(self._waiting)
-        self._waiting = []
+        self._waiting, self._held[:] = [], 0
         if self._written >= _FILE_BYTES:
             self._close()
         with writing(self._staging.result / self._stem):

@@ -63,6 +63,8 @@ def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Resul
     """Return the plan's result, and whether it had to be computed."""
     if plan.output is None:
         raise JobError("the job needs `output`, the folder for its result; or pass --output.")
+    if plan.selection and placement.nursery:
+        placement.nursery.load_kernels()
     chunks = plan.catalog.chunks if plan.table is None else None
     computed = produce(
         plan.output,

@@ -29,7 +29,7 @@ def _packed(array: NDArray[Any]) -> str:
 def _shown_bins(
     sf: SelectionFunction, pixels: int, copies: int
 ) -> tuple[Ints, NDArray[Any], list[int]]:
-    """Return the bins that fit in the page, how telling each is, and the stride that thins each axis."""
+    """Return the bins that fit in the page, how telling each is, and each axis' stride."""
     grid = sf.grid
     bins = np.unique(np.concatenate([np.unique(c.keys % grid.bins) for c in sf.estimator.cube]))
     filled, n, k = np.zeros((3, len(bins)))

@@ -98,4 +98,4 @@ def locate(grid: Grid, coords: Any, given: Mapping[str, Any], units: Mapping[str
             places = np.arange(np.prod(own, dtype=int)).reshape(own)
             values = values.take(np.broadcast_to(places, shape).ravel())
         spread.append(values)
-    return grid.locate(np.broadcast_to(pixels, shape).ravel(), spread).reshape(shape)
+    return grid.locate(np.broadcast_to(pixels, shape).flatten(), spread).reshape(shape)

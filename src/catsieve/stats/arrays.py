@@ -1,4 +1,13 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Return an array as Arrow's buffers come, so that numba compiles a loop for one form only."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

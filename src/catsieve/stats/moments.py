@@ -21,17 +21,24 @@ class Points:
     weights: Floats
 
 
-def moments(x: Floats, u: Floats | None, low: float, high: float) -> Floats:
+def moments(
+    x: Floats, u: Floats | None, low: float, high: float, sums: Floats | None = None
+) -> Floats:
     """Return Σ1, Σd and Σd² for each bin, with d measured from its low edge in bin widths.
 
     With weights there are three such sets, for u > 0, u < 0 and u², since a spread needs weights
-    of one sign.
+    of one sign. If `sums` are given, they are added to.
     """
     place = (x - low) * (BINS / (high - low))
     bins = np.minimum(place.astype(np.int64), BINS - 1)
     d = place - bins
     sets = [np.ones(len(x))] if u is None else [np.maximum(u, 0), np.maximum(-u, 0), u * u]
-    return np.array([[np.bincount(bins, w * power, BINS) for power in (1, d, d * d)] for w in sets])
+    sums = np.zeros((len(sets), 3, BINS)) if sums is None else sums
+    for own, amount in zip(sums, sets, strict=True):
+        for row in own:
+            np.add.at(row, bins, amount)
+            amount *= d
+    return sums
 
 
 def _points(sums: Floats, low: float, high: float, merge: int) -> Points:
