@@ -8,7 +8,7 @@ import pyarrow as pa
 from catsieve.catalog.files import File
 from catsieve.errors import JobError, suggestion
 
-BATCH_ROWS = 32_768
+BATCH_ROWS = 65_536
 
 Arrays = dict[str, pa.Array]
 Batch = tuple[int, Arrays]  # with the number of rows, since a job may need no column at all

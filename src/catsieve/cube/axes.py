@@ -43,18 +43,18 @@ class Bins:
     def check(self, values: Values) -> None:
         values.require("biuf", f'the axis "{self.name}"')
 
-    def locate(self, values: Values) -> Ints:
+    def locate(self, values: Values) -> NDArray[np.signedinteger]:
         """Return each value's bin, comparing it with the edges in its own precision."""
         from catsieve.cube import kernels
 
         data = values.data
         if values.kind == "f":
-            edges, even = self._float_edges[data.dtype.name]
+            edges, slack = self._float_edges[data.dtype.name]
             data = data.astype(edges.dtype, copy=False)
-            if even:
-                bins = np.empty(len(data), np.int64)
-                kernels.even_bins(read_only(data), edges, bins)
-                return bins
+            if slack < 0.25:
+                found = np.empty(len(data), np.int32)
+                kernels.even_bins(read_only(data), edges, slack, found)
+                return found
             bins = np.searchsorted(edges, data, side="right") - 1
         else:
             data = data if data.dtype == np.uint64 else data.astype(np.int64, copy=False)
@@ -62,16 +62,16 @@ class Bins:
         return np.where(values.present(), np.where(bins < len(self), bins, OUTSIDE), MISSING)
 
     @cached_property
-    def _float_edges(self) -> dict[str, tuple[NDArray[Any], bool]]:
-        """For each precision, the edges and whether arithmetic finds their bins to within one."""
+    def _float_edges(self) -> dict[str, tuple[NDArray[Any], float]]:
+        """For each precision, the edges, and how far from even they are, in bins."""
         found = {}
         for dtype in ("float16", "float32", "float64"):
             with np.errstate(all="ignore"):
                 edges = np.array(self.edges, np.float64).astype(dtype)
                 wide = edges.astype(np.float64)
                 places = (wide - wide[0]) * (len(self) / (wide[-1] - wide[0]))
-            even = bool(np.all(np.abs(places - np.arange(len(edges))) < 0.25))
-            found[dtype] = edges.astype(np.promote_types(dtype, np.float32)), even
+            slack = float(np.abs(places - np.arange(len(edges))).max()) + 1e-8
+            found[dtype] = edges.astype(np.promote_types(dtype, np.float32)), slack
         return found
 
     @cached_property
@@ -127,7 +127,7 @@ class Categories:
                 "Put text values in quotes, and numbers without."
             )
 
-    def locate(self, values: Values) -> Ints:
+    def locate(self, values: Values) -> NDArray[np.signedinteger]:
         distinct, where = np.unique(values.data, return_inverse=True)
         bins = np.full(len(distinct), OUTSIDE)
         for index, value in reversed(list(enumerate(self.values))):

@@ -5,4 +5,4 @@
 
 MISSING = -2
 OUTSIDE = -1
-UNDECIDED = -3  # only between the quick pixel routine and healpy
+UNDECIDED = -3  # by quick arithmetic, near a border; an exact routine then decides

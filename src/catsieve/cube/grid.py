@@ -62,7 +62,7 @@ class Grid:
             if column.data is None:
                 keys[:] = MISSING
             else:
-                kernels.fold(keys, axis.locate(column), len(axis))
+                kernels.fold(keys, axis.locate(column).astype(np.int32, copy=False), len(axis))
         return keys
 
     def split(self, keys: Ints) -> tuple[Ints, list[Ints]]:

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from catsieve.cube.codes import MISSING, OUTSIDE
+from catsieve.cube.codes import MISSING, OUTSIDE, UNDECIDED
 from catsieve.expression.values import Ints
 
 Slots = NDArray[np.uint32]
@@ -18,27 +18,40 @@ def compiled(function: _F) -> _F:
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
 
 
-@compiled
-def even_bins(values: NDArray[Any], edges: NDArray[Any], bins: Ints) -> None:
-    """Find each value's bin among nearly even float edges.
+def inlined(function: _F) -> _F:
+    """Compile a part of a loop, such that the loop can still do several rows at once."""
+    return numba.njit(forceinline=True, error_model="numpy", fastmath={"contract"})(function)
 
-    Arithmetic gives a guess that is at most one bin off, and the true edges correct it.
+
+@compiled
+def even_bins(
+    values: NDArray[Any], edges: NDArray[Any], slack: float, bins: NDArray[np.int32]
+) -> None:
+    """Find each value's bin among float edges that are even to within `slack` of a bin.
+
+    Arithmetic settles all but the few values that are that close to an edge.
     """
     count = len(edges) - 1
     low = np.float64(edges[0])
     scale = count / (np.float64(edges[count]) - low)
+    undecided = 0
     for row in range(len(values)):
-        x = values[row]
-        place = (x - low) * scale
-        place = place if place > 0 else 0.0
-        guess = np.uint32(place if place < count - 1 else count - 1)
-        found = np.int64(guess) - (x < edges[guess]) + (x >= edges[guess + np.uint32(1)])
-        found = found if found < count else OUTSIDE
-        bins[row] = found if x == x else MISSING
+        place = (values[row] - low) * scale
+        whole = np.floor(place)
+        found = whole if (place >= 0) & (place < count) else np.float64(OUTSIDE)
+        found = np.float64(UNDECIDED) if abs(place - whole - 0.5) >= 0.5 - slack else found
+        found = found if place == place else np.float64(MISSING)
+        bins[row] = np.int32(found)
+        undecided += found == UNDECIDED
+    for row in range(len(values) if undecided else 0):
+        if bins[row] == UNDECIDED:
+            edge = int(min(max((values[row] - low) * scale + 0.5, 0), count))
+            edge -= values[row] < edges[edge]
+            bins[row] = edge if edge < count else OUTSIDE
 
 
 @compiled
-def fold(keys: Ints, bins: Ints, count: int) -> None:
+def fold(keys: Ints, bins: NDArray[np.int32], count: int) -> None:
     """Append an axis of `count` bins to each row's key."""
     for row in range(len(keys)):
         worst = min(keys[row], bins[row])

@@ -6,32 +6,29 @@ about 1e-15, and marks any position within 1e-12 of a pixel's border for healpy 
 
 import math
 
-import numba
 import numpy as np
 
 from catsieve.cube.codes import MISSING, OUTSIDE, UNDECIDED
-from catsieve.cube.kernels import compiled
+from catsieve.cube.kernels import compiled, inlined
 from catsieve.expression.values import Ints
 from catsieve.stats.arrays import Floats
 
 _MARGIN = 1e-12
-# Taylor's series, from the highest power down.
-_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(8)))
-_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(9)))
-_ARCTANGENT = tuple((-1) ** k / (2 * k + 1) for k in reversed(range(18)))
+# Taylor's series in the square, nine terms at a time.
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(9))
+_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(9))
+_ATAN, _ATAN_REST = (tuple((-1) ** k / (2 * k + 1) for k in range(n, n + 9)) for n in (0, 9))
 
 
-@numba.njit(forceinline=True, error_model="numpy", fastmath={"contract"})  # type: ignore[untyped-decorator]
-def _series(terms: tuple[float, ...], square: float) -> float:
-    total = 0.0
-    for at in range(len(terms)):
-        total = total * square + terms[at]
-    return total
+@inlined
+def _series(terms: tuple[float, ...], s: float) -> float:
+    a, b, c, d, e, f, g, h, i = terms
+    return a + s * (b + s * (c + s * (d + s * (e + s * (f + s * (g + s * (h + s * i)))))))
 
 
-@numba.njit(forceinline=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@inlined
 def _sin_cos(degrees: float) -> tuple[float, float]:
-    quarters = np.floor(degrees / 90 + 0.5)
+    quarters = np.floor(degrees * (1 / 90) + 0.5)
     angle = (degrees - 90 * quarters) * (np.pi / 180)
     sine, cosine = angle * _series(_SINE, angle * angle), _series(_COSINE, angle * angle)
     turn = quarters - 4 * np.floor(quarters / 4)
@@ -39,34 +36,38 @@ def _sin_cos(degrees: float) -> tuple[float, float]:
     return sign * (cosine if odd else sine), sign * (-sine if odd else cosine)
 
 
-@numba.njit(forceinline=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@inlined
 def _quarters(x: float, y: float) -> float:
     """Return the direction of (x, y) in quarter turns, from 0 to 4."""
     steep = abs(y) > abs(x)
     small, large = abs(x) if steep else abs(y), abs(y) if steep else abs(x)
     far = small > 0.41421356 * large  # then measure from 45°, so that the series is short
     t = (small - large if far else small) / (small + large if far else large)
-    turn = t * _series(_ARCTANGENT, t * t) * (2 / np.pi) + (0.5 if far else 0.0)
+    t2 = t * t
+    t6 = t2 * t2 * t2
+    angle = t * (_series(_ATAN, t2) + t6 * t6 * t6 * _series(_ATAN_REST, t2))
+    turn = angle * (2 / np.pi) + (0.5 if far else 0.0)
     turn = 1 - turn if steep else turn
     turn = 2 - turn if x < 0 else turn
     return 4 - turn if y < 0 else turn
 
 
-@numba.njit(forceinline=True)  # type: ignore[untyped-decorator]
-def _spread(value: float) -> int:
+@inlined
+def _spread(value: float) -> np.int64:
     """Return a whole number with a zero put before each of its bits."""
     bits = np.int64(np.int32(value))
     bits = (bits | bits << 16) & 0x0000FFFF0000FFFF
     bits = (bits | bits << 8) & 0x00FF00FF00FF00FF
     bits = (bits | bits << 4) & 0x0F0F0F0F0F0F0F0F
     bits = (bits | bits << 2) & 0x3333333333333333
-    return int((bits | bits << 1) & 0x5555555555555555)
+    return (bits | bits << 1) & 0x5555555555555555
 
 
 @compiled
 def nested(longitude: Floats, latitude: Floats, rotation: Floats, order: int, pixels: Ints) -> None:
     """Find the NESTED pixels of positions in degrees, after a rotation (Górski et al. 2005)."""
     side = float(1 << order)
+    room = 0.5 - _MARGIN * side
     (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation
     for row in range(len(pixels)):
         lon, lat = longitude[row], latitude[row]
@@ -82,8 +83,8 @@ def nested(longitude: Floats, latitude: Floats, rotation: Floats, order: int, pi
         down = (quarter + 1 - turn) * size if polar else 0.5 + turn + 0.75 * z
         up_face, down_face = np.floor(up), np.floor(down)
         i, j = (up - up_face) * side, (down - down_face) * side
-        near = max(abs(i - np.floor(i) - 0.5), abs(j - np.floor(j) - 0.5))
-        clear = (near < 0.5 - _MARGIN * side) & (abs(abs(z) - 2 / 3) > _MARGIN)
+        clear = (abs(i - np.floor(i) - 0.5) < room) & (abs(j - np.floor(j) - 0.5) < room)
+        clear &= abs(abs(z) - 2 / 3) > _MARGIN
         i, j = np.floor(i if clear else 0.0), np.floor(j if clear else 0.0)
         belt = 4 + up_face - 4 * np.floor(up_face / 4)
         face = belt if up_face == down_face else (up_face if up_face < down_face else down_face + 8)

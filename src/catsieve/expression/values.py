@@ -89,6 +89,8 @@ def from_arrow(array: pa.Array) -> Values:
     a dictionary's nulls into a category.
     """
     kind = array.type
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return _primitive(array)
     if pa.types.is_null(kind):
         return NULL
     if pa.types.is_dictionary(kind):
@@ -107,17 +109,21 @@ def from_arrow(array: pa.Array) -> Values:
         if array.null_count == len(array):
             return Values(np.full(len(array), ""), np.zeros(len(array), np.bool_))
         return from_arrow(array.cast(pa.large_string()).dictionary_encode())
-    validity, buffer = array.buffers()[0], array.buffers()[-1] or pa.py_buffer(b"")
+    held = "a list in each row" if kind.num_fields else f"values of type {kind}"
+    raise JobError(f"an expression needs a number or text in each row, but got {held}.")
+
+
+def _primitive(array: pa.Array) -> Values:
+    kind, (validity, buffer) = array.type, array.buffers()
+    buffer = buffer or pa.py_buffer(b"")
     if pa.types.is_boolean(kind):
         data = _bits(array, buffer)
-    elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        letter = "f" if pa.types.is_floating(kind) else str(kind)[0]
-        dtype = np.dtype(f"{letter}{kind.byte_width}")
-        data = np.frombuffer(buffer, dtype, len(array), array.offset * kind.byte_width)
     else:
-        held = "a list in each row" if kind.num_fields else f"values of type {kind}"
-        raise JobError(f"an expression needs a number or text in each row, but got {held}.")
-    return masked(data, _bits(array, validity)) if array.null_count else Values(data)
+        letter = "f" if pa.types.is_floating(kind) else str(kind)[0]
+        data = np.frombuffer(
+            buffer, f"{letter}{kind.byte_width}", len(array), array.offset * kind.byte_width
+        )
+    return _hidden(data, _bits(array, validity)) if array.null_count else Values(data)
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -133,9 +139,10 @@ def _words(dictionary: pa.Array) -> Values:
 
 def masked(data: Any, valid: Any) -> Values:
     """Return `data` with the rows that are not `valid` missing."""
-    if np.all(valid):
-        return Values(data)
-    data, valid = np.broadcast_arrays(data, valid)
+    return Values(data) if np.all(valid) else _hidden(*np.broadcast_arrays(data, valid))
+
+
+def _hidden(data: NDArray[Any], valid: Bools) -> Values:
     if data.dtype.kind != "f":
         return Values(data, valid)
     # A float of all ones is NaN. Unlike `np.where`, this has no branch to mispredict.
