@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -25,19 +26,19 @@ def once(command: Sequence[object]) -> Cost:
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
-        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)
-        while True:
-            with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
-                status = process.wait(0.1)
-                break
-            with suppress(psutil.Error):
-                sizes = [one.memory_info().rss for one in [process, *process.children(True)]]
-                total, largest = max(total, sum(sizes)), max(largest, *sizes)
-        seconds = time.perf_counter() - start
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)
+        with ThreadPoolExecutor(1) as pool:
+            ended = pool.submit(lambda: (process.wait(), time.perf_counter()))
+            while not wait([ended], 0.25).done:
+                with suppress(psutil.Error):
+                    top = psutil.Process(process.pid)
+                    sizes = [one.memory_info().rss for one in [top, *top.children(True)]]
+                    total, largest = max(total, sum(sizes)), max(largest, *sizes)
+        status, end = ended.result()
         if status:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read()}")
-    return Cost(seconds, total / 1e9, largest / 1e9)
+    return Cost(end - start, total / 1e9, largest / 1e9)
 
 
 def race(commands: Mapping[str, Sequence[object]], rounds: int) -> dict[str, Cost]:

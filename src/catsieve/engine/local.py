@@ -48,7 +48,7 @@ class _Local(Keeper):
         return False
 
     def tend(self) -> None:
-        if (now := time.monotonic()) < self._tended + 0.09:
+        if (now := time.monotonic()) < self._tended + 0.19:
             return
         self._tended = now
         for index, worker in enumerate(self._workers):

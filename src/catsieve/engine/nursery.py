@@ -21,6 +21,14 @@ NO_HTTP: dict[str, list[str]] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
+# Dask's watching of itself takes a tenth of a core that the rows could use.
+QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+}
 ONE_THREAD = dict.fromkeys(
     (
         "OMP_NUM_THREADS",  # which Arrow heeds too

@@ -178,7 +178,7 @@ class OnCluster:
                     return
                 self._watch()
                 with suppress(queue.Empty):
-                    index = done.get(timeout=0.1)
+                    index = done.get(timeout=0.2)
                     result = self._result(pending[index], items[index])
                     pending.pop(index).release()
                     yield index, result

@@ -10,7 +10,7 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster
 
-from catsieve.engine.nursery import LOOPBACK, NO_HTTP
+from catsieve.engine.nursery import LOOPBACK, NO_HTTP, QUIET
 from catsieve.errors import RunError, missing_extra
 
 _TTL = "distributed.scheduler.worker-ttl"
@@ -23,7 +23,7 @@ def own_scheduler(
     """Yield a client of a new scheduler. Whatever its host, its HTTP stays on loopback."""
     if dashboard and not find_spec("bokeh"):
         raise missing_extra("the dashboard", "dashboard")
-    settings: dict[str, Any] = {} if dashboard else dict(NO_HTTP)
+    settings: dict[str, Any] = {} if dashboard else {**NO_HTTP, **QUIET}
     settings["distributed.comm.require-encryption"] = security is not None
     if dask.config.get(_TTL) == "5 minutes":  # Dask's default, for which a frozen worker stalls all
         settings[_TTL] = "60 s"

@@ -11,7 +11,7 @@ import threading
 import traceback
 from typing import NoReturn
 
-from catsieve.engine.nursery import KERNELS, LOOPBACK, NO_HTTP
+from catsieve.engine.nursery import KERNELS, LOOPBACK, NO_HTTP, QUIET
 
 
 def _end_all(folder: str) -> None:
@@ -65,8 +65,8 @@ def main() -> None:
     dask.config.set(
         {
             **NO_HTTP,
+            **QUIET,
             "distributed.comm.require-encryption": False,
-            "distributed.worker.profile.enabled": False,
         }
     )
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the system reaps the workers

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, optimize, special
+import scipy  # which loads its parts only when they are used
 
 from catsieve.cube.axes import Categories
 from catsieve.cube.grid import Grid
@@ -19,7 +19,9 @@ _WIDENINGS = (27.0, 9.0, 3.0, 1.0)
 
 def log_evidence(n: Floats, k: Floats, alpha: Floats, beta: Floats) -> float:
     """Return the beta-binomial log likelihood, less its constant."""
-    return float(np.sum(special.betaln(k + alpha, n - k + beta) - special.betaln(alpha, beta)))
+    return float(
+        np.sum(scipy.special.betaln(k + alpha, n - k + beta) - scipy.special.betaln(alpha, beta))
+    )
 
 
 def shapes(mean: Floats, spread: Floats) -> tuple[Floats, Floats]:
@@ -46,14 +48,14 @@ class Neighbours:
             else:
                 reach = min(int(4 * width) + 1, len(axis) - 1, 500)
                 weights = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
-                summed = ndimage.correlate1d(summed, weights, at, mode="constant")
+                summed = scipy.ndimage.correlate1d(summed, weights, at, mode="constant")
         return summed.ravel()
 
     def near(self, occupied: Bools) -> Bools:
         """Return which bins have data within reach, in the same categories."""
         size = [1 if isinstance(axis, Categories) else 2 * _REACH + 1 for axis in self.grid.axes]
         return (
-            ndimage.maximum_filter(occupied.reshape(self._shape), size).ravel()
+            scipy.ndimage.maximum_filter(occupied.reshape(self._shape), size).ravel()
             if size
             else occupied
         )
@@ -94,7 +96,7 @@ class Neighbours:
             return float(pull - log_evidence(n[used], k[used], alpha, beta))
 
         bounds = np.log([(0.5, 1e3), (1e-6, 0.5), *[(0.25, 30)] * axes])
-        found = optimize.minimize(
+        found = scipy.optimize.minimize(
             cost, centre, method="L-BFGS-B", bounds=bounds, options={"maxfun": 300, "eps": 1e-5}
         )
         return self._prior(n, k, found.x)

@@ -28,7 +28,7 @@ def _open(file: File) -> Iterator[pq.ParquetFile]:
         source = stack.enter_context(file.open() if is_remote(file.path) else pa.OSFile(file.path))
         # Without these settings Arrow holds a whole row group, and trusts damaged pages.
         yield pq.ParquetFile(
-            source, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True
+            source, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
         )
 
 
