@@ -112,6 +112,7 @@ def test_disjoint_catalogs_add(run, catalog):
     galactic = run(catalog, **with_selection(sky={"order": 5, "frame": "galactic"})).subsample()
     for call, words in [
         (lambda: first + whole, "counted twice"),
+        (lambda: first + run(catalog.parent, where="g > 9", **RVS).subsample(), "counted twice"),
         (lambda: first + second.with_order(4), "grids differ"),
         (lambda: first + galactic, "grids differ"),
         (lambda: first + second.with_prior("jeffreys"), "prior"),
@@ -181,3 +182,18 @@ def test_units_are_heeded_afterwards(tmp_path):
     assert result.subsample().estimate(pt=[1500, 2500] * u.MeV)["n"].tolist() == [1, 2]
     with pytest.raises(JobError, match="was in GeV"):
         catsieve.apply(result, QTable({"pt": [1500] * u.MeV}), tmp_path / "p", workers=0)
+
+
+def test_apply_does_not_take_row_numbers_for_gaia_ids(run, catalog, tmp_path):
+    result, mock = run(catalog, **RVS), pd.read_parquet(catalog).assign(source_id=range(9_000))
+    with pytest.raises(catsieve.DataError, match="--column ra=ra"):
+        catsieve.apply(result, mock, tmp_path / "p", workers=0)
+    columns = {"ra": "ra", "odd": "CASE WHEN source_id IS NULL THEN 1 END"}
+    mock["source_id"] = mock["source_id"].astype("Int64").where(mock["source_id"] > 0)
+    found = pd.read_parquet(
+        catsieve.apply(result, mock, tmp_path / "p", columns=columns, keep="odd", workers=0).path
+    )
+    assert (found["rvs_status"] == "ok").sum() == result.subsample().rows["used"]
+    assert found["odd"].count() == 1
+    with pytest.raises(JobError, match='Did you mean "workers"'):
+        catsieve.apply(result, mock, tmp_path / "p", worker=0)

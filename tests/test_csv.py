@@ -111,6 +111,15 @@ def test_every_row_decides_a_type(read, monkeypatch):
     assert [column[0] for column in found.values()] == [1, None, -1, "7", 1, False]
 
 
+def test_nan_in_text_pandas_index_and_empty_lines_in_one_column(read, tmp_path):
+    assert read("a,b\nNaN,1\nx,2\n") == {"a": [None, "x"], "b": [1, 2]}
+    assert read(",id\n0,a\n1,b\n") == {"id": ["a", "b"]}
+    assert read("v\n1\n\n2\n") == {"v": [1, 2]}
+    assert "1 row(s) of empty cells" in str(
+        catsieve.convert(tmp_path / "t.csv", tmp_path / "again", workers=0)
+    )
+
+
 def test_names_that_differ_in_case_and_a_lone_missing_value(read):
     assert read("E,e\n1,2\n") == {"E": [1], "e": [2]}
     assert read('v\n1\n""\n\n2\n') == {"v": [1, None, 2]}

@@ -164,6 +164,7 @@ def test_a_dictionary_keeps_its_nulls():
         ("(x > 0) & (x < 3)", "AND"),
         ("i & 1 << 3", "brackets"),
         ("!x", "NOT"),
+        ("x > i IS NULL", "brackets"),
         ("x = NULL", "IS NULL"),
         ("x > 1,5", "not a valid"),
         ("x > 1 000", "not a valid"),

@@ -162,3 +162,18 @@ def test_hats_names_its_positions_and_must_be_whole(run, count, tmp_path):
     (tmp_path / "good" / "partition_info.csv").write_text("Norder,Npix\n0,4\n0,5\n")
     with pytest.raises(DataError, match="Npix=5"):
         count(tmp_path / "good")
+
+
+def test_what_would_count_twice_is_refused(count, tmp_path):
+    (tmp_path / "a.csv").write_text("x\n1\n")
+    with pytest.raises(JobError, match="would become part"):
+        catsieve.convert(f"{tmp_path}/*", tmp_path / "copy")
+    (tmp_path / "a.csv.gz").write_bytes(pa.compress(b"x\n1\n", "gzip", asbytes=True))
+    with pytest.raises(JobError, match="count twice"):
+        count(tmp_path)
+
+
+def test_a_stated_format_takes_in_its_vaguer_suffixes(run, tmp_path):
+    for name in ("a.csv", "b.txt"):
+        (tmp_path / name).write_text("x\n1\n")
+    assert run(tmp_path, read={"format": "csv"}, selection=COIN).subsample().rows["read"] == 2

@@ -303,3 +303,29 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch, packag
     (tmp_path / path).write_text("root")
     with pytest.raises(JobError, match=rf'pip install "catsieve\[{extra}\]"'):
         catsieve.check({"selection": COIN}, catalog=tmp_path / path)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "uint64"])
+def test_masked_unsigned_fits_columns(tmp_path, dtype):
+    Table({"u": MaskedColumn(np.array([1, 2, 200], dtype), mask=[False, True, False])}).write(
+        tmp_path / "t.fits"
+    )
+    assert copy_of(tmp_path / "t.fits", tmp_path) == {"u": [1, None, 200]}
+
+
+@pytest.mark.parametrize(("null", "expected"), [(-32768, [None, 5, 65535]), (32767, [0, 5, None])])
+def test_unsigned_fits_nulls_as_the_standard_has_them(tmp_path, null, expected):
+    column = fits.Column("u", "I", null=null, bzero=2**15, array=np.array([0, 5, 65535], np.uint16))
+    fits.BinTableHDU.from_columns([column]).writeto(tmp_path / "t.fits")
+    assert copy_of(tmp_path / "t.fits", tmp_path) == {"u": expected}
+
+
+def test_blank_text_is_missing_in_memory_as_in_the_file(tmp_path):
+    table, job = (
+        Table({"var": ["V", "", ""]}),
+        {"selection": {"subsamples": {"s": "var IS NOT NULL"}}},
+    )
+    table.write(tmp_path / "t.fits")
+    for source in (table, tmp_path / "t.fits"):
+        result = catsieve.run(job, catalog=source, output=tmp_path / "o", overwrite=True, workers=0)
+        assert result.record["selection"]["totals"]["k_s"] == 1

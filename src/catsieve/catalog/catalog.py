@@ -89,6 +89,10 @@ class Catalog:
                     f"{hats.rows:,}. Copy the catalog again."
                 )
 
+    def refuse_empty(self) -> None:
+        if not self.rows:
+            raise DataError(f"the catalog has no rows: {self.sources[0].file.name} is empty.")
+
     @property
     def hats(self) -> Hats | None:
         """The HATS properties, if every file has them and they agree on the columns."""

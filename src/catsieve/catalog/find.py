@@ -10,7 +10,8 @@ from functools import cache
 
 from catsieve.catalog import hats
 from catsieve.catalog.files import File, absolute, is_remote, reading, store_of
-from catsieve.catalog.formats import format_of
+from catsieve.catalog.formats import IF_NAMED, format_of
+from catsieve.catalog.formats.compression import is_compressed, without_compression
 from catsieve.errors import JobError
 
 _WILD = re.compile(r"[*?\[]")
@@ -78,6 +79,12 @@ class _Search:
                 f"{self._pattern} mixes formats, as in {one} and {other}, which may be copies of "
                 "one table. Name the files with a glob, such as *.parquet, or a list of globs."
             )
+        plain = {without_compression(path) for path in kept if is_compressed(path)}
+        if twins := plain.intersection(kept):
+            raise JobError(
+                f"{min(twins)} is there both compressed and not, and would count twice. "
+                "Remove one, or name the files with a glob."
+            )
         return kept
 
     def _table_of(self, path: str) -> dict[str, hats.Hats] | None:
@@ -94,7 +101,7 @@ class _Search:
             return b'"catsieve_format"' in file.read(100)
 
     def _is_data(self, path: str) -> bool:
-        if found := format_of(path):
+        if found := format_of(path) or (self._format and format_of(path, IF_NAMED)):
             return self._format in (None, found)
         if "." in path.rpartition("/")[2]:
             return False

@@ -6,11 +6,11 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from catsieve.engine.nursery import Nursery
-from catsieve.errors import JobError
+from catsieve.errors import JobError, suggestion
 
 _PLACES = ("workers", "scheduler", "cluster", "client")
 
@@ -34,6 +34,9 @@ def placed(**where: Any) -> Iterator[Placement]:
 
     Local workers start loading their libraries at once, while this process plans the job.
     """
+    known = [one.name for one in fields(Placement) if one.repr]
+    for name in where.keys() - known:
+        raise JobError(f'there is no argument "{name}". {suggestion(name, known)}')
     options = Placement(**where)
     given = [name for name in _PLACES if getattr(options, name) is not None]
     if len(given) > 1:

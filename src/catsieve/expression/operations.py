@@ -233,7 +233,9 @@ OPERATORS: dict[str, Operation] = {
     "AND": Operation(_and, "b", takes_null=True),
     "OR": Operation(_or, "b", takes_null=True),
     "NOT": Operation(_not, "b"),
-    "IS NULL": Operation(lambda x: Values(~x.present()), _ANY, takes_null=True),
+    "IS NULL": Operation(
+        lambda x: Values(np.broadcast_to(~x.present(), np.shape(x.data))), _ANY, takes_null=True
+    ),
     "IS TRUE": Operation(lambda x: Values(x.true()), "b", takes_null=True),
     "IN": Operation(_in, _ANY, takes_null=True),
     "CASE": Operation(_case, _ANY, takes_null=True),

@@ -178,6 +178,8 @@ def _refuse_ambiguous(node: Any) -> None:
             raise JobError(
                 f"`{node.sql()}` chains comparisons. Join them with AND, as in `0 < x AND x < 3`."
             )
+        if any(isinstance(side, exp.Is | exp.Not | exp.Between | exp.In) for side in sides):
+            raise JobError(f"SQL dialects read `{node.sql()}` in a different order. Add brackets.")
         if any(isinstance(side, exp.Null) for side in sides):
             raise JobError("a comparison with NULL is never true. Write IS NULL or IS NOT NULL.")
     elif type(node) in _BITWISE:

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from catsieve.errors import DataError
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Ints, Values, to_arrow
 from catsieve.passes.base import Sums
-from catsieve.passes.cells import Locator
+from catsieve.passes.cells import GAIA_BITS, FromIndex, Locator
 from catsieve.passes.observable import Observable
 from catsieve.passes.scratch import Staging
 from catsieve.passes.table import Kept, PartWriter, origin
@@ -41,6 +42,18 @@ class Annotation:
         ]
 
 
+def _refuse_row_numbers(place: FromIndex, rows: Rows) -> None:
+    """Refuse a mock's own `source_id`, which would put every row in the first pixel."""
+    ids = rows[place.index]
+    if place.bits == GAIA_BITS and ids.data is not None and rows.length > 1:
+        known = ids.data[np.broadcast_to(ids.present(), rows.length)]
+        if len(known) and 0 <= known.min() <= known.max() < 2**32:
+            raise DataError(
+                "its ids are too small to be Gaia's, from which the job took its pixels. "
+                "To take them from the positions, add --column ra=ra."
+            )
+
+
 class Annotate:
     def __init__(self, annotation: Annotation, staging: Staging, index: int) -> None:
         self._annotation = annotation
@@ -52,6 +65,8 @@ class Annotate:
         }
 
     def add(self, rows: Rows) -> None:
+        if (locator := self._annotation.locator) and isinstance(locator.place, FromIndex):
+            _refuse_row_numbers(locator.place, rows)
         self._waiting.append(rows)
         self._rows += rows.length
         if sum(batch.length for batch in self._waiting) >= _WAITING_ROWS:

@@ -11,6 +11,8 @@ from catsieve.errors import JobError
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Ints, Values
 
+GAIA_BITS = 59  # below a Gaia id's order-0 pixel
+
 
 @dataclass(frozen=True)
 class FromPosition:
@@ -29,11 +31,11 @@ class FromPosition:
 
 @dataclass(frozen=True)
 class FromIndex:
-    """An integer that holds an order-0 pixel above its lowest `bits`: 59 in a Gaia id."""
+    """An integer that holds an order-0 pixel above its lowest `bits`."""
 
     index: Expression
     origin: str
-    bits: int = 59
+    bits: int = GAIA_BITS
 
     @property
     def expressions(self) -> list[Expression]:

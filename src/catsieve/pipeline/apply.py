@@ -8,7 +8,7 @@ from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.units import same_unit
 from catsieve.engine.engine import Engine
 from catsieve.engine.placement import placed
-from catsieve.errors import DataError, JobError
+from catsieve.errors import JobError
 from catsieve.job.document import Document
 from catsieve.job.read import read_section
 from catsieve.passes.annotate import SUFFIXES, Annotate, Annotation
@@ -42,7 +42,8 @@ def _bind(
     subsamples, taken = {}, [*ORIGIN]
     try:
         if section := job.selection:
-            if section.sky and section.sky.source_id and not binder.knows(section.sky.source_id):
+            ids = section.sky and section.sky.source_id
+            if section.sky and ids and (columns.keys() & {"ra", "dec"} or not binder.knows(ids)):
                 by_position = section.sky.model_copy(update={"source_id": None})
                 section = section.model_copy(update={"sky": by_position})
             locator = bind_locator(binder, section)
@@ -88,8 +89,7 @@ def apply(
     keep = [keep] if isinstance(keep, str) else list(keep)
     stored = result if isinstance(result, Result) else results.open(result)
     opened, patterns = open_catalog(Document.of({}, "apply"), catalog, read_section(read))
-    if not opened.rows:
-        raise DataError(f"the catalog has no rows: {opened.sources[0].file.name} is empty.")
+    opened.refuse_empty()
     bind = partial(_bind, stored, columns=columns or {}, keep=keep, level=checked_level(level))
     needed, folder = columns_of(bind(opened).expressions), table_folder(output, opened, patterns)
     work = ["apply", stored.record, keep, columns, read, level]

@@ -7,13 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from catsieve.catalog import memory
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
 from catsieve.catalog.source import UNREADABLE
 from catsieve.engine.engine import Engine
 from catsieve.engine.placement import placed
-from catsieve.errors import DataError, JobError, quoted
+from catsieve.errors import JobError, quoted
 from catsieve.job.document import Document
 from catsieve.job.read import read_section
 from catsieve.passes.scratch import Staging
@@ -63,7 +65,11 @@ def table_folder(path: PathLike, catalog: Catalog, patterns: Sequence[str]) -> F
     folder = Folder(path, LISTING)
     folder.refuse_inputs(source.file for source in catalog.sources)
     for pattern in patterns:
-        if folder.path.is_relative_to(os.path.realpath(pattern.partition("**")[0])):
+        reached = Path(os.path.realpath(pattern.partition("**")[0]))
+        if any(
+            path == reached or path.match(str(reached))
+            for path in (folder.path, *folder.path.parents)
+        ):
             raise JobError(
                 f"{folder.path} would become part of {pattern}. Choose a folder outside it."
             )
@@ -87,8 +93,7 @@ def convert(
     catalog, patterns = open_catalog(document, source, read_section(read))
     if not patterns:
         raise JobError("`convert` copies files. Give a table in memory straight to `run`.")
-    if not catalog.rows:
-        raise DataError(f"the catalog has no rows: {catalog.sources[0].file.name} is empty.")
+    catalog.refuse_empty()
     folder = table_folder(output, catalog, patterns)
     lost = (
         []
@@ -106,10 +111,14 @@ def convert(
     def work(engine: Engine, staging: Staging) -> Record:
         columns = columns_of(one.expression for one in kept.values())
         sums = engine.scan_one("Converting", partial(Copy, kept, staging), columns, catalog.chunks)
-        left_out = [f"{quoted(lost)} cannot be read, and were left out."] if lost else []
+        warnings = [f"{quoted(lost)} cannot be read, and were left out."] if lost else []
+        for name, one in kept.items():
+            forms = catalog.fields(min(one.expression.columns)).values()
+            if one.field.type == pa.float64() and any(form.type == pa.float32() for form in forms):
+                warnings.append(f'"{name}" is widened from float32: a value on an edge may move.')
         return {
             "rows": sums["rows"],
-            "warnings": left_out + catalog.warnings[:10],
+            "warnings": warnings + catalog.warnings[:10],
             "inputs": describe_inputs(catalog, in_memory=False),
         }
 

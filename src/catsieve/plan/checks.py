@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
+from catsieve.errors import JobError
 from catsieve.expression.tree import Expression
 from catsieve.expression.values import Values
 from catsieve.job.checks import AgreementSection, IndependenceSection
@@ -52,6 +53,8 @@ def bind_agreement(
         with binder.document.at(*keys, "catalog"):
             catalog = Catalog.find(given.catalog, binder.document.folder, given.read)
     other = binder.on(catalog or binder.catalog, job.columns)
+    for name in job.sweights.columns if job.sweights and not catalog else ():
+        other.scope.spoil(name, JobError(f'the reference cannot use this job\'s "{name}".'))
     reference = Side(
         other.where(given.where, (*keys, "where")),
         other.weight(given.weight, (*keys, "weight")),

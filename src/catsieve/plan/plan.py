@@ -8,7 +8,7 @@ from catsieve.catalog import memory
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File, absolute
 from catsieve.catalog.find import find
-from catsieve.errors import DataError, JobError
+from catsieve.errors import JobError
 from catsieve.job.document import Document, JobLike
 from catsieve.job.job import Job
 from catsieve.job.read import ReadSection
@@ -144,6 +144,5 @@ def bind(document: Document, job: Job, catalog: Catalog, output: Folder | None, 
     independence = (
         bind_independence(binder, job.independence, where, sweights) if job.independence else None
     )
-    if not catalog.rows:
-        raise DataError(f"the catalog has no rows: {catalog.sources[0].file.name} is empty.")
+    catalog.refuse_empty()
     return Plan(document, job, catalog, table, sweights, selection, agreement, independence, output)

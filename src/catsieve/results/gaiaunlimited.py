@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from catsieve.catalog.files import File, reading
+from catsieve.catalog.files import reading
 from catsieve.cube.axes import Bins, even_edges, steps_in
 from catsieve.cube.grid import Grid
 from catsieve.cube.sharded import WholeCube
@@ -89,7 +89,7 @@ def _counted(
     cube = Cube.total([Cube(np.ravel_multi_index(indices, sizes), sums)])
     rows = {"read": int(n.sum()), "cut": 0, "missing": 0, "outside": 0, "used": int(n.sum())}
     estimator = FixedPrior(WholeCube(grid, cube), {"n": "n", "k": "k"}, 1, 1)
-    return SelectionFunction(name, estimator, rows, origins=frozenset([File.at(str(path))]))
+    return SelectionFunction(name, estimator, rows, origins=frozenset([(str(path), None)]))
 
 
 def _stepped(name: str, low: float, high: float, step: float) -> Bins:

@@ -1,6 +1,6 @@
 """Coarser grids, each with the new number of every old bin."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from numbers import Integral
 
@@ -74,3 +74,11 @@ def refuse_unlike(
     for name in units.keys() & others.keys():
         if not same_unit(units[name], others[name]):
             raise JobError(f'"{name}" is in {units[name]} in one, and {others[name]} in the other.')
+
+
+def overlap(one: Set[tuple[str, str | None]], other: Set[tuple[str, str | None]]) -> bool:
+    """Say whether two sets of files, each with its cut, surely share rows."""
+    return bool(one & other) or any(
+        {path for path, cut in whole if cut is None} & {path for path, _ in rest}
+        for whole, rest in ((one, other), (other, one))
+    )

@@ -75,8 +75,9 @@ class Result:
         record, inputs = self._part("selection"), self.record["inputs"]
         assert self.job.selection
         origins = frozenset(
-            (inputs["root"], self.job.where, *file.values()) for file in inputs["files"]
-        ) | {self.path}
+            (f"{inputs['root']}/{file['name']}", self.job.where) for file in inputs["files"]
+        )
+        origins |= {(str(self.path), None)}
         return _Subsamples(
             (name, SelectionFunction(name, one, dict(record["rows"]), record["units"], origins))
             for name, one in estimators(self.path, self.job.selection, record).items()

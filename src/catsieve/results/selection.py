@@ -36,7 +36,7 @@ class SelectionFunction:
     estimator: Estimator
     rows: dict[str, int]
     units: dict[str, str] = field(default_factory=dict)  # of the axes whose files state one
-    origins: frozenset[object] = frozenset()  # the rows counted, as far as files can tell
+    origins: frozenset[tuple[str, str | None]] = frozenset()  # each file counted, with its `where`
 
     @property
     def grid(self) -> Grid:
@@ -140,7 +140,7 @@ class SelectionFunction:
         ]
         if kinds[0] != kinds[1]:
             raise JobError("the two differ in their prior or weighting. Use `with_prior` on one.")
-        if self.origins & other.origins:
+        if regrid.overlap(self.origins, other.origins):
             raise JobError("the two count rows of the same file, which would be counted twice.")
         rows = {name: count + other.rows[name] for name, count in self.rows.items()}
         estimator = self.estimator.on(DerivedCube(self.grid, terms))

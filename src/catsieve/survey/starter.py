@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from catsieve.errors import CatsieveError, DataError, JobError
+from catsieve.errors import CatsieveError, JobError
 from catsieve.expression.scope import Scope
 from catsieve.expression.tree import Column
 from catsieve.job.document import Document
@@ -24,8 +24,7 @@ _WORDS = ("true", "false", "null")
 
 def starter(kind: str, patterns: Sequence[str], read: dict[str, Any] | None) -> str:
     catalog, absolute = open_catalog(Document.of({}, "init"), patterns, read_section(read))
-    if not catalog.rows:
-        raise DataError(f"the catalog has no rows: {catalog.sources[0].file.name} is empty.")
+    catalog.refuse_empty()
     sample = Sample(catalog)
     if not sample.numbers:
         raise JobError(f"the catalog has no column of numbers. {catalog.sources[0].hint}".strip())

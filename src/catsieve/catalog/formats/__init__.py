@@ -18,8 +18,9 @@ _SUFFIXES = {
     "votable": (".vot", ".votable"),
     "root": (".root",),
 }
-# Folders hold many such files that are no tables, so these count only when a job names them.
-_IF_NAMED = {"csv": (".txt", ".dat", ".tab"), "votable": (".xml",)}
+# Folders hold many such files that are no tables, so these count only when a job names them or
+# their format.
+IF_NAMED: dict[str, tuple[str, ...]] = {"csv": (".txt", ".dat", ".tab"), "votable": (".xml",)}
 
 
 def format_of(path: str, suffixes: dict[str, tuple[str, ...]] | None = None) -> str | None:
@@ -30,7 +31,7 @@ def format_of(path: str, suffixes: dict[str, tuple[str, ...]] | None = None) -> 
 def describe(file: File, settings: "ReadSection") -> Source:
     if not file.size:
         raise ValueError("it has no bytes, as after a failed copy or export")
-    name = settings.format or format_of(file.path) or format_of(file.path, dict(_IF_NAMED))
+    name = settings.format or format_of(file.path) or format_of(file.path, IF_NAMED)
     if name is None:
         with file.open() as stream:
             if stream.read(4) != b"PAR1":

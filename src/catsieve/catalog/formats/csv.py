@@ -63,10 +63,17 @@ class _Table:
                 encoding=self.encoding,
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=header.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+                delimiter=header.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=len(names) > 1,
+                invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
+                # In a table of one column, an empty line is then null, and "" an empty cell.
+                strings_can_be_null=len(names) == 1,
+                quoted_strings_can_be_null=False,
+                null_values=[""],
                 include_columns=[names[place] for place in places],
             ),
         )
@@ -162,7 +169,9 @@ def _survey(table: _Table, surveys: list[Survey]) -> tuple[int, Ints]:
             and pc.any(pc.match_substring_regex(block[-1], swallowed)).as_py()
         ):
             raise DataError(f"{table.file.path} has a quote that is not closed on its line.")
-        if table.header.by_hand and len(block) > 1:
+        if len(block) == 1:
+            blanks.append(rows + np.flatnonzero(block[0].is_null()))
+        elif table.header.by_hand:
             empty = reduce(pc.and_, (pc.equal(cells, "") for cells in block))
             blanks.append(rows + np.flatnonzero(empty))
         rows += len(block[0])

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_NO_TEXT = pa.array(["", "null", "NULL"])
+_NO_TEXT = pa.array(["", "null", "NULL", "nan", "NaN"])
 _NO_NUMBER = pa.array(
-    [*_NO_TEXT.to_pylist(), "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "None", "--", "\\N"]
+    [*_NO_TEXT.to_pylist(), "NAN", "NA", "N/A", "n/a", "#N/A", "None", "--", "\\N"]
 )
 # Whole numbers with a mark for thousands, such as 1,234, which could also be a decimal mark.
 _GROUPED = "^[-+]?([0-9]+|[1-9][0-9]{0,2}[.,][0-9]{3})$"
@@ -88,7 +88,7 @@ def _oddity(cells: pa.Array, first_row: int, numbers: Reading) -> str:
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if numbers.fits(cells[: middle + 1]) else (low, middle)
-    note = f'Its row {first_row + low + 1:,} holds "{cells[low].as_py()[:40]}".'
+    note = f'Its row {first_row + low + 1:,} holds "{str(cells[low])[:40]}".'
     if first_row + low == 0:
         note += " If that is a unit or a name, set `read: {units: N}` or `{header: N}` to its line."
     return note + " Numbers take one decimal mark (`read: {decimal: ...}`), and no other marks."

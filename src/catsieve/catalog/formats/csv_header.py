@@ -41,6 +41,11 @@ def _separator(line: str) -> str | None:
         return None
 
 
+def _are_names(cells: list[str]) -> bool:
+    """A title fills one cell, and names fill more, but for one name after pandas' blank index."""
+    return sum(map(bool, cells)) > 1 or list(map(bool, cells)) == [False, True]
+
+
 def parse(path: str, lines: list[str], settings: "ReadSection") -> Header:
     content = {n: line for n, line in enumerate(lines, 1) if line.strip() and line[0] != "#"}
     if not content:
@@ -57,8 +62,7 @@ def parse(path: str, lines: list[str], settings: "ReadSection") -> Header:
         separator = settings.delimiter or _separator(candidates[line]) or ","
         return separator, _cells(candidates[line], separator)
 
-    # A title fills one cell, so the names are on the first line that fills more.
-    line = next((n for n in candidates if sum(map(bool, split(n)[1])) > 1), min(candidates))
+    line = next((n for n in candidates if _are_names(split(n)[1])), min(candidates))
     separator, names = split(line)
     if not settings.header and all(_NUMBER.fullmatch(name) for name in names if name):
         raise DataError(

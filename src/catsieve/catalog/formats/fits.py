@@ -84,7 +84,12 @@ class _Column:
         if whole and self.scale == 1 and self.zero == int(self.zero):
             # How FITS stores unsigned integers and signed bytes.
             kind = np.uint64 if self.zero >= 2**63 else np.int64
-            return pa.array(data.astype(kind) + kind(self.zero), mask=missing)
+            values = data.astype(kind) + kind(self.zero)
+            # By the standard TNULL is a stored value, such as either extreme. astropy writes the
+            # value after the offset.
+            if missing is not None and self.zero > 0 and 0 <= (self.null or 0) != self.zero - 1:
+                missing = values == self.null
+            return pa.array(values, mask=missing)
         return pa.array(data.astype(np.float64) * self.scale + self.zero, mask=missing)
 
 

@@ -32,6 +32,8 @@ def astropy_array(column: Any) -> pa.Array:
         array = pa.array([v.tolist() if isinstance(v, np.ndarray) else v for v in flat], mask=mask)
     else:
         array = pa.array(flat, mask=mask)
+    if pa.types.is_string(array.type):  # FITS and VOTable write missing text as blanks
+        array = pa.array([(text or "").strip() or None for text in array.to_pylist()], array.type)
     return (
         array
         if data.ndim == 1
@@ -46,10 +48,6 @@ def _arrays(table: Any, names: Sequence[str]) -> dict[str, pa.Array]:
             array = astropy_array(table[name])
         except (pa.ArrowException, TypeError, ValueError):
             array = pa.nulls(len(table), UNREADABLE)
-        if pa.types.is_string(array.type):  # these formats write missing text as blanks
-            array = pa.array(
-                [(text or "").strip() or None for text in array.to_pylist()], array.type
-            )
         arrays[name] = array
     return arrays
 
