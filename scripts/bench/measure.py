@@ -25,6 +25,7 @@ def once(command: Sequence[object]) -> Cost:
     # Python must keep its bytecode, as it does for any installed package.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryFile("w+") as log:
+        os.sync()  # or it would wait for what the command before left unwritten
         start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)
         with ThreadPoolExecutor(1) as pool:

@@ -66,6 +66,13 @@ class Staging:
             settle(draft, path)
 
 
+def start_flush(draft: Path) -> None:
+    """Have the disk take what is written so far, so that `settle` need not wait for all of it."""
+    if hasattr(os, "posix_fadvise"):
+        with draft.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def settle(draft: Path, path: Path) -> None:
     """Give a complete draft its name, after its bytes have reached the disk."""
     with draft.open("r+b") as file:

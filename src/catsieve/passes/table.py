@@ -12,7 +12,7 @@ from catsieve.errors import DataError
 from catsieve.expression.tree import Column, Expression, Rows
 from catsieve.expression.values import Values, to_arrow
 from catsieve.passes.base import Sums
-from catsieve.passes.scratch import Staging, settle, writing
+from catsieve.passes.scratch import Staging, settle, start_flush, writing
 
 _GROUP_ROWS = 1 << 19
 _GROUP_BYTES = 64 << 20
@@ -94,6 +94,7 @@ class PartWriter:
                 self._names.append(f"{self._stem}-{len(self._names):04}.parquet")
                 self._writer = self._open(table.schema)
             self._writer.write_table(table)
+            start_flush(Path(self._writer.where))
         self._written += table.nbytes
 
     def _open(self, schema: pa.Schema) -> pq.ParquetWriter:
@@ -109,6 +110,7 @@ class PartWriter:
             column_encoding=dict.fromkeys(counted, "DELTA_BINARY_PACKED"),
             write_statistics=copied,
             write_page_checksum=True,
+            write_batch_size=16_384,
         )
 
     def _close(self) -> None:
