@@ -77,6 +77,7 @@ def parse(text: str, resolve: Resolver) -> Expression:
     for spelling, mend in _AMBIGUOUS.items():
         if spelling in bare:
             raise JobError(f"`{spelling}` means different things in different languages. {mend}")
+    _refuse_is_after_comparison(bare)
     if re.search("!(?!=)", bare):
         raise JobError("`!` binds differently in different languages. Write NOT.")
     if re.search("[‘’“”]", bare):
@@ -92,6 +93,20 @@ def parse(text: str, resolve: Resolver) -> Expression:
         ) from error
     except RecursionError as error:
         raise JobError("the expression is nested too deeply.") from error
+
+
+def _refuse_is_after_comparison(bare: str) -> None:
+    """Refuse `a > b IS NULL`, by its text, since sqlglot puts in brackets of its own choosing."""
+    compared = [False]  # at each level of brackets
+    for word in re.findall(r"<<|>>|[(),<>=]|\w+", bare.upper()):
+        if word == "(":
+            compared.append(False)
+        elif word == ")":
+            compared = compared[:-1] or [False]
+        elif word == "IS" and compared[-1]:
+            raise JobError("SQL dialects read `a > b IS ...` in a different order. Add brackets.")
+        elif word in ("<", ">", "=", ",", "AND", "OR", "WHEN", "THEN", "ELSE", "END"):
+            compared[-1] = word in "<>="
 
 
 def _convert(node: Any, resolve: Resolver) -> Expression:
@@ -178,7 +193,7 @@ def _refuse_ambiguous(node: Any) -> None:
             raise JobError(
                 f"`{node.sql()}` chains comparisons. Join them with AND, as in `0 < x AND x < 3`."
             )
-        if any(isinstance(side, exp.Is | exp.Not | exp.Between | exp.In) for side in sides):
+        if any(isinstance(side, exp.Not | exp.Between | exp.In) for side in sides):
             raise JobError(f"SQL dialects read `{node.sql()}` in a different order. Add brackets.")
         if any(isinstance(side, exp.Null) for side in sides):
             raise JobError("a comparison with NULL is never true. Write IS NULL or IS NOT NULL.")
