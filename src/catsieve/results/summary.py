@@ -19,6 +19,7 @@ def summary(job: Job, record: Record) -> str:
     files = record["inputs"]["files"]
     blocks = [[f"WARNING: {warning}" for warning in record["warnings"]]]
     catalog = f"{record['inputs']['root']} ({plural(len(files), 'file')})"
+    catalog = f"{record['inputs']['root']}/{files[0]['name']}" if len(files) == 1 else catalog
     blocks.append([f"Catalog: {catalog if files else 'a table in memory'}"])
     if job.sweights:
         blocks.append(_sweights(job.sweights, record["sweights"]))

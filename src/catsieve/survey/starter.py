@@ -186,6 +186,11 @@ def _window(values: Floats) -> str:
     low, high = np.quantile(values, [0.001, 0.999], method="nearest")
     low, high = (low, high) if low < high else (values.min(), values.max())
     centre, width = peaks(np.histogram(values, BINS, (low, high))[0].astype(np.float64))[0]
+    # With little background, a window far wider than the peak stands out as much.
+    places = (values - low) * (BINS / (high - low))
+    near = places[np.abs(places - centre) <= 1.5 * width]
+    if len(near) > 10 and (quartiles := np.quantile(near, [0.25, 0.5, 0.75])).std() > 1:
+        centre, width = quartiles[1], (quartiles[2] - quartiles[0]) / 1.2
     ends = low + (high - low) / BINS * np.clip([centre - 8 * width, centre + 8 * width], 0, BINS)
     digits = 2 - math.floor(math.log10(ends[1] - ends[0]))
     # Rounded inwards, since a range beyond the data's own cut would spoil the fit.
