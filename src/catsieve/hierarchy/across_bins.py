@@ -30,6 +30,11 @@ def shapes(mean: Floats, spread: Floats) -> tuple[Floats, Floats]:
     return np.maximum(mean * strength, LEAST_SHAPE), np.maximum((1 - mean) * strength, LEAST_SHAPE)
 
 
+def spread_below(weight: Floats, scatter: Floats) -> Floats:
+    """Return the `spread` of a rate that scatters about one known from `weight` rows."""
+    return np.minimum(1 - (1 - scatter) * weight / (weight + 1), 0.9)
+
+
 @dataclass(frozen=True)
 class Neighbours:
     grid: Grid
@@ -79,7 +84,7 @@ class Neighbours:
             mean = (np.minimum(near_k, near_n) + borrowed * mean) / (near_n + borrowed)
             weight = near_n + borrowed
         link = scatter * 4 * mean * (1 - mean)
-        return mean, np.minimum(1 - (1 - link) * weight / (weight + 1), 0.9)
+        return mean, spread_below(weight, link)
 
     def prior(self, n: Floats, k: Floats) -> tuple[Floats, Floats]:
         """Return each bin's mean and spread, with the windows that best predict every bin."""

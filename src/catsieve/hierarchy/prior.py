@@ -73,9 +73,9 @@ class Counts:
             level = lift(inner[0], scatter, order)
         return inner, outer
 
-    def survey(self, scatter: Floats, index: int) -> tuple[Floats, Ints, Levels]:
+    def survey(self, scatter: Floats, index: int) -> tuple[Floats, Ints, Levels, int]:
         inner, outer = self.levels(index, scatter)
-        return *_tally(inner, scatter), outer
+        return *_tally(inner, scatter), outer, int(self.cube.shard(index).sums["n"].sum())
 
 
 def _tally(levels: Levels, scatter: Floats) -> tuple[Floats, Ints]:
@@ -106,13 +106,12 @@ class Hierarchy:
             return cls(counts, scatter, [], _root(whole, neighbours), 0.0, 0)
         # Each round weighs the evidence better. A large cube has so much that two will do.
         for left in reversed(range(3 if len(shards) > 4 else 5)):
-            sums, pixels, top = _survey(counts, scatter, each)
+            sums, pixels, top, rows = _survey(counts, scatter, each)
             whole = lift(top[0], scatter, 0)
             if left:
                 n, k = whole.at(np.arange(grid.bins), ["n", "k"]).values()
                 near_n, near_k = (neighbours.window(c, np.ones(len(grid.axes))) for c in (n, k))
                 scatter = scatters.learn(sums, scatter, (near_k + 0.1) / (near_n + 0.2), neighbours)
-        rows = sum(each(partial(_rows, counts), shards))
         crowded = np.flatnonzero(rows >= _FOOTPRINT_ROWS * pixels)
         footprint = max(int(crowded.max(initial=0)) - 1, 0)
         found = cls(counts, scatter, top, _root(whole, neighbours), 0.0, footprint)
@@ -182,12 +181,8 @@ class Hierarchy:
 _STORED = ("scatter", "root", "common", "footprint")
 
 
-def _rows(counts: Counts, index: int) -> int:
-    return int(counts.cube.shard(index).sums["n"].sum())
-
-
-def _survey(counts: Counts, scatter: Floats, each: Mapper) -> tuple[Floats, Ints, Levels]:
-    sums, pixels, outers = zip(
+def _survey(counts: Counts, scatter: Floats, each: Mapper) -> tuple[Floats, Ints, Levels, int]:
+    sums, pixels, outers, rows = zip(
         *each(partial(counts.survey, scatter), range(len(counts.cube))), strict=True
     )
     top: Levels = []
@@ -195,7 +190,7 @@ def _survey(counts: Counts, scatter: Floats, each: Mapper) -> tuple[Floats, Ints
         below = [lift(top[0], scatter, order + 1)] if top else []
         top.insert(0, Cube.total([*below, *(outer[order] for outer in outers)]))
     top_sums, top_pixels = _tally(top, scatter)
-    return sum(sums, top_sums), sum(pixels, top_pixels), top
+    return sum(sums, top_sums), sum(pixels, top_pixels), top, sum(rows)
 
 
 def _root(whole: Cube, neighbours: Neighbours) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 
 from catsieve.cube.sparse import Cube
 from catsieve.expression.values import Ints
-from catsieve.hierarchy.across_bins import LEAST_SHAPE, shapes
+from catsieve.hierarchy.across_bins import LEAST_SHAPE, shapes, spread_below
 from catsieve.stats.arrays import Floats
 
 Levels = list[Cube]  # the effective counts n and k of the occupied pixels, from order 0 down
@@ -115,5 +115,4 @@ def _children(
         doubt = 1 / (1 + np.maximum(information, 0))
         move, link = _moved(parent, load * doubt * pull) - parent, link * (1 - common * (1 - doubt))
     mean, weight = with_siblings(link, move)
-    spread = np.minimum(1 - (1 - link) * weight / (weight + 1), 0.9)
-    return Belief(keys, n, k, _moved(mean, move), spread)
+    return Belief(keys, n, k, _moved(mean, move), spread_below(weight, link))

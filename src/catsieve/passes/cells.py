@@ -10,6 +10,7 @@ from catsieve.cube.sky import Sky
 from catsieve.errors import JobError
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Ints, Values
+from catsieve.passes.observable import floats_of
 
 GAIA_BITS = 59  # below a Gaia id's order-0 pixel
 
@@ -25,7 +26,7 @@ class FromPosition:
         return [self.ra, self.dec]
 
     def pixels(self, sky: Sky, rows: Rows) -> Ints:
-        ra, dec = (np.broadcast_to(rows[one].floats(), rows.length) for one in self.expressions)
+        ra, dec = (floats_of(rows, one) for one in self.expressions)
         return sky.from_icrs(ra, dec)
 
 

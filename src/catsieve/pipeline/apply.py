@@ -91,13 +91,14 @@ def apply(
     opened, patterns = open_catalog(Document.of({}, "apply"), catalog, read_section(read))
     opened.refuse_empty()
     bind = partial(_bind, stored, columns=columns or {}, keep=keep, level=checked_level(level))
-    needed, folder = columns_of(bind(opened).expressions), table_folder(output, opened, patterns)
+    bound = bind(opened)
+    needed, folder = columns_of(bound.expressions), table_folder(output, opened, patterns)
     work = ["apply", stored.record, keep, columns, read, level]
     digest = fingerprint(work, [one.file for one in opened.sources]) if patterns else None
 
     def annotate(engine: Engine, staging: Staging) -> Record:
         source = opened if patterns else copied(catalog, needed, engine, staging)
-        annotation = bind(source)
+        annotation = bound if patterns else bind(source)
         sums = engine.scan_one(
             "Applying", partial(Annotate, annotation, staging), needed, source.chunks
         )
