@@ -6,8 +6,10 @@ import subprocess
 import time
 
 import pytest
-from distributed import Security
+from distributed import Client, Future, Security
 from helpers import ROOT
+
+import catsieve
 
 pytestmark = pytest.mark.slow
 
@@ -20,6 +22,30 @@ def test_the_scheduler_dies(lab, number):
     lab.struck()
     scheduler.send_signal(number)
     assert "has died or cannot be reached" in lab.fails(run)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "pause"),
+    [
+        (Client, "subscribe_topic", 0.5),
+        (Client, "submit", 0.5),
+        (Client, "_gather_remote", 0),
+        (Future, "result", 0.5),
+    ],
+)
+def test_the_scheduler_dies_under_any_call(lab, monkeypatch, owner, name, pause):
+    file, scheduler, _ = lab.scheduler(1)
+    plain = getattr(owner, name)
+
+    def fatal(*arguments, **options):
+        scheduler.kill()
+        scheduler.wait()
+        time.sleep(pause)
+        return plain(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, fatal)
+    with pytest.raises(catsieve.RunError, match=r"^the scheduler at .* has died"):
+        catsieve.run(lab.job, output=lab.output, scheduler=file, wait=15)
 
 
 def test_workers_never_come_or_vanish(lab):
@@ -65,7 +91,7 @@ def test_a_worker_with_another_catsieve_is_refused_before_the_scan(lab):
 
 
 @pytest.mark.parametrize(
-    ("hidden", "words"), [("in", "part.0.parquet cannot be read"), ("results", "cannot be written")]
+    ("hidden", "words"), [("in", "part.0.parquet cannot be read"), ("results", "cannot write")]
 )
 def test_a_worker_that_cannot_reach_the_files_is_refused_before_the_scan(
     lab, privileged, hidden, words

@@ -90,15 +90,7 @@ class OnCluster:
         self._keeper.tend()
         if time.monotonic() < self._polled + _POLL_SECONDS:
             return None
-        try:
-            if self.client.status != "running":
-                raise ConnectionError
-            patience = min(max(self._wait, 5), _SCHEDULER_SECONDS)
-            workers = self.client.sync(
-                self.client.scheduler.ncores_running, callback_timeout=patience
-            )
-        except (OSError, RuntimeError, AttributeError) as error:
-            raise self._scheduler_lost() from error
+        workers = self._running()
         self._polled = time.monotonic()
         if workers:
             self._seen = self._polled
@@ -107,7 +99,28 @@ class OnCluster:
                 f"the scheduler at {self._address} has had no running worker for {self._wait:g} s "
                 f"(--wait changes that). {self._keeper.absence()}"
             )
-        return list(workers)
+        return workers
+
+    def _running(self) -> list[str]:
+        try:
+            if self.client.status != "running":
+                raise ConnectionError
+            patience = min(max(self._wait, 5), _SCHEDULER_SECONDS)
+            ask = self.client.scheduler.ncores_running
+            return list(self.client.sync(ask, callback_timeout=patience))
+        except (OSError, RuntimeError, AttributeError, CancelledError) as error:
+            raise self._scheduler_lost() from error
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        """Name a lost scheduler, which Dask reports differently from each call that meets it."""
+        try:
+            yield
+        except CatsieveError:
+            raise
+        except Exception:
+            self._running()
+            raise
 
     def _scheduler_lost(self) -> RunError:
         return RunError(f"the scheduler at {self._address} has died or cannot be reached.")
@@ -116,14 +129,7 @@ class OnCluster:
         """Run a check on each worker, once there is one. Any that join later check their tasks."""
         while not (workers := self._watch()):
             time.sleep(0.1)
-        try:
-            for _ in self.map(check, workers, lambda index, done: None, pinned=True):
-                pass
-        except CatsieveError as error:
-            raise RunError(
-                f"a worker is not fit for this job: {error} "
-                "Workers need this catsieve, and the input and the output at the same paths."
-            ) from error
+        list(self.map(check, workers, lambda index, done: None, pinned=True))
 
     def map(
         self,
@@ -145,17 +151,20 @@ class OnCluster:
 
         if not items:
             return
-        self.client.subscribe_topic(token, lambda event: report(*event[1]))
         try:
-            for index, answer in self._gather(submit, items):
-                yield index, _unwrapped(answer)
+            with self._talking():
+                self.client.subscribe_topic(token, lambda event: report(*event[1]))
+                for index, answer in self._gather(submit, items):
+                    yield index, _unwrapped(answer)
         finally:
             with suppress(Exception):  # the scheduler may be gone
                 self.client.unsubscribe_topic(token)
 
     def compute(self, delayed: Sequence[Any]) -> None:
-        futures = self.client.compute(list(delayed))
-        list(self._gather(futures.__getitem__, [f"partition {at}" for at in range(len(futures))]))
+        with self._talking():
+            futures = self.client.compute(list(delayed))
+            names = [f"partition {at}" for at in range(len(futures))]
+            list(self._gather(futures.__getitem__, names))
 
     def _gather(
         self, submit: Callable[[int], Any], items: Sequence[Any]

@@ -9,7 +9,7 @@ from catsieve.catalog.chunks import Chunk
 from catsieve.catalog.files import File, patiently
 from catsieve.errors import DataError, JobError, RunError
 from catsieve.passes.base import Starter, Sums
-from catsieve.passes.scratch import Staging
+from catsieve.passes.scratch import Staging, writing
 
 # Told how many of the current chunk's rows are done. The executor sets it.
 REPORT: ContextVar[Callable[[int], None]] = ContextVar("report")
@@ -47,11 +47,13 @@ class Scan:
 
 def check_reach(files: Sequence[File], staging: Staging, item: object) -> None:
     """Raise unless this worker sees the same input as the run, and can write its output."""
-    for file in files:
-        file.check_unchanged()
     try:
-        staging.draft().touch()
-    except OSError as error:
+        for file in files:
+            file.check_unchanged()
+        with writing(staging.root.parent.parent):
+            staging.draft().touch()
+    except (DataError, RunError) as error:
         raise RunError(
-            f"{staging.root.parent.parent} cannot be written: {error.strerror}."
+            f"a worker is not fit for this job: {error} "
+            "Workers need the input and the output at the same paths."
         ) from error
