@@ -8,7 +8,7 @@ from catsieve.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from catsieve.pipeline.apply import apply
-    from catsieve.pipeline.copying import convert
+    from catsieve.pipeline.convert import convert
     from catsieve.pipeline.run import check, run
     from catsieve.reporting.report import report
     from catsieve.results.result import Result, open
@@ -37,7 +37,7 @@ __all__ = [
 _HOMES = {
     "apply": "pipeline.apply",
     "check": "pipeline.run",
-    "convert": "pipeline.copying",
+    "convert": "pipeline.convert",
     "run": "pipeline.run",
     "report": "reporting.report",
     "open": "results.result",

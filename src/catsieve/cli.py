@@ -152,7 +152,7 @@ def init(kind: str, catalog: tuple[str, ...], read: dict[str, Any] | None) -> No
 @_overwrite
 def convert(source: tuple[str, ...], folder: str, **options: Any) -> None:
     """Copy the catalog SOURCE to checksummed, well-sized Parquet files in DIR."""
-    from catsieve.pipeline.copying import convert
+    from catsieve.pipeline.convert import convert
 
     _say(str(convert(source, folder, **options)))
 

@@ -16,7 +16,7 @@ from catsieve.catalog.find import find
 from catsieve.catalog.hats import Hats
 from catsieve.catalog.layout import Keys, Layout
 from catsieve.catalog.source import Source, fact
-from catsieve.catalog.units import same_unit
+from catsieve.catalog.units import conflict
 from catsieve.errors import DataError
 from catsieve.expression.tree import Rows
 from catsieve.job.read import ReadSection
@@ -136,7 +136,7 @@ class Catalog:
         stated.pop("", None)
         first = next(iter(stated), "")
         for other, file in stated.items():
-            if not same_unit(first, other):
+            if conflict(first, other):
                 raise DataError(
                     f'"{column}" is in {first} in {stated[first]}, but in {other} in {file}. '
                     "Bring the files to one unit."

@@ -23,10 +23,11 @@ def parse_unit(text: str) -> Any:
     return None if isinstance(unit, units.UnrecognizedUnit) else unit
 
 
-def same_unit(one: str, other: str) -> bool:
-    if _plain(one) == _plain(other):
-        return True
-    return (unit := parse_unit(one)) is not None and unit == parse_unit(other)
+def conflict(one: str | None, other: str | None) -> bool:
+    """Say whether two units are both stated, and are not the same."""
+    if not one or not other or _plain(one) == _plain(other):
+        return False
+    return (unit := parse_unit(one)) is None or unit != parse_unit(other)
 
 
 def degrees_per(text: str) -> float | None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from catsieve.cube.axes import Axis
 from catsieve.cube.codes import MISSING
 from catsieve.cube.sky import Sky
-from catsieve.errors import JobError
+from catsieve.errors import JobError, suggestion
 from catsieve.expression.values import Ints, Values
 
 _BLOCK_CELLS = 2**18
@@ -49,6 +49,13 @@ class Grid:
             return 1
         blocks = (self.bins * 4**up for up in range(self.sky.order + 1))
         return max((block for block in blocks if block <= _BLOCK_CELLS), default=self.bins)
+
+    def place_of(self, name: str) -> int:
+        """Return the position of the axis with this name."""
+        names = [axis.name for axis in self.axes]
+        if name not in names:
+            raise JobError(f'there is no axis "{name}". {suggestion(name, names)}')
+        return names.index(name)
 
     def locate(self, pixels: Ints, values: Sequence[Values]) -> Ints:
         """Return each row's key, `MISSING` or `OUTSIDE`. With no sky, `pixels` are zeros.

@@ -25,6 +25,7 @@ from catsieve.stats.arrays import Floats
 MAX_BINS = 100_000
 _FOOTPRINT_ROWS = 16  # in the mean occupied pixel, so that few in the footprint are empty
 _SHARES = (0.0, 0.3, 0.6, 0.88)  # never all: a bin may go its own way where the data cannot tell
+_ROUNDS = 5  # each weighs the evidence better, by the scatter that the one before found
 _TRIED_CELLS = 200_000
 _BLOCK = 1 << 19  # keys answered at once
 
@@ -73,9 +74,11 @@ class Counts:
             level = lift(inner[0], scatter, order)
         return inner, outer
 
-    def survey(self, scatter: Floats, index: int) -> tuple[Floats, Ints, Levels, int]:
+    def survey(self, scatter: Floats, index: int) -> tuple[Floats, Ints, Levels, Ints]:
+        """Return a shard's `_tally`, its part of the top, and its numbers of rows and cells."""
         inner, outer = self.levels(index, scatter)
-        return *_tally(inner, scatter), outer, int(self.cube.shard(index).sums["n"].sum())
+        n = self.cube.shard(index).sums["n"]
+        return *_tally(inner, scatter), outer, np.array([n.sum(), len(n)])
 
 
 def _tally(levels: Levels, scatter: Floats) -> tuple[Floats, Ints]:
@@ -104,9 +107,8 @@ class Hierarchy:
         if not counts.orders:
             whole = Cube.total([counts.leaves(index) for index in shards])
             return cls(counts, scatter, [], _root(whole, neighbours), 0.0, 0)
-        # Each round weighs the evidence better. A large cube has so much that two will do.
-        for left in reversed(range(3 if len(shards) > 4 else 5)):
-            sums, pixels, top, rows = _survey(counts, scatter, each)
+        for left in reversed(range(_ROUNDS)):
+            sums, pixels, top, (rows, cells) = _survey(counts, scatter, each)
             whole = lift(top[0], scatter, 0)
             if left:
                 n, k = whole.at(np.arange(grid.bins), ["n", "k"]).values()
@@ -115,14 +117,13 @@ class Hierarchy:
         crowded = np.flatnonzero(rows >= _FOOTPRINT_ROWS * pixels)
         footprint = max(int(crowded.max(initial=0)) - 1, 0)
         found = cls(counts, scatter, top, _root(whole, neighbours), 0.0, footprint)
-        tried = np.unique(np.linspace(0, len(shards) - 1, 4, dtype=int)).tolist()
-        fits = np.sum(list(each(partial(found._fit_of_shares, len(tried)), tried)), axis=0)
+        stride = cells // _TRIED_CELLS | 1
+        fits = np.sum(list(each(partial(found._fit_of_shares, stride), shards)), axis=0)
         return replace(found, common=_SHARES[int(np.argmax(fits))])
 
-    def _fit_of_shares(self, parts: int, index: int) -> list[float]:
+    def _fit_of_shares(self, stride: int, index: int) -> list[float]:
         """Return the marginal likelihood of some of a shard's pixels, for each common share."""
         keys = self.counts.cube.shard(index).keys
-        stride = (len(keys) * parts // _TRIED_CELLS) | 1
         keys = keys[keys // self.counts.cube.grid.bins // 4 % stride == 0]
         beliefs = (self._belief(index, keys, share) for share in _SHARES)
         return [log_evidence(one.n, one.k, *one.shapes()) for one in beliefs]
@@ -181,8 +182,8 @@ class Hierarchy:
 _STORED = ("scatter", "root", "common", "footprint")
 
 
-def _survey(counts: Counts, scatter: Floats, each: Mapper) -> tuple[Floats, Ints, Levels, int]:
-    sums, pixels, outers, rows = zip(
+def _survey(counts: Counts, scatter: Floats, each: Mapper) -> tuple[Floats, Ints, Levels, Ints]:
+    sums, pixels, outers, sizes = zip(
         *each(partial(counts.survey, scatter), range(len(counts.cube))), strict=True
     )
     top: Levels = []
@@ -190,7 +191,7 @@ def _survey(counts: Counts, scatter: Floats, each: Mapper) -> tuple[Floats, Ints
         below = [lift(top[0], scatter, order + 1)] if top else []
         top.insert(0, Cube.total([*below, *(outer[order] for outer in outers)]))
     top_sums, top_pixels = _tally(top, scatter)
-    return sum(sums, top_sums), sum(pixels, top_pixels), top, sum(rows)
+    return sum(sums, top_sums), sum(pixels, top_pixels), top, np.sum(sizes, axis=0)
 
 
 def _root(whole: Cube, neighbours: Neighbours) -> Floats:

@@ -81,6 +81,11 @@ class FittedParameter(Section):
         return Free(self.start, *bounds)
 
 
+def is_function(shape: Any) -> bool:
+    """Say whether a shape is a density in Python: a callable, or a frozen SciPy distribution."""
+    return callable(shape) or hasattr(shape, "pdf")
+
+
 def _kind(given: Any) -> str:
     if isinstance(given, dict | FittedParameter):
         return "fitted"
@@ -119,11 +124,7 @@ class Component(Section):
     def _known_parameters(cls, given: Any) -> Any:
         if not isinstance(given, dict) or "shape" not in given:
             return given
-        shape = (
-            "function"
-            if callable(given["shape"]) or hasattr(given["shape"], "pdf")
-            else str(given["shape"])
-        )
+        shape = "function" if is_function(given["shape"]) else str(given["shape"])
         if shape not in (*SHAPES, "function"):
             raise problem(f'unknown shape "{shape}". {suggestion(shape, SHAPES)}', "shape")
         own = list(_PLAIN[shape](0, 1).parameters if shape in _PLAIN else _KEYS.get(shape, ()))

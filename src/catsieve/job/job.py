@@ -7,6 +7,7 @@ from pydantic import Field
 
 from catsieve.job.base import Section, Sql, Texts, problem
 from catsieve.job.checks import AgreementSection, IndependenceSection
+from catsieve.job.component import is_function
 from catsieve.job.read import ReadSection
 from catsieve.job.selection import SelectionSection
 from catsieve.job.sweights import SWeightsSection
@@ -39,6 +40,6 @@ def _strict(value: Any) -> Any:
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [_strict(item) for item in value]
-    if callable(value) or hasattr(value, "pdf"):
+    if is_function(value):
         return "function"  # whose points the result holds
     return str(value) if isinstance(value, float) and math.isinf(value) else value

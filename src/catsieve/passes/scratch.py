@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from catsieve.errors import RunError
+from catsieve.errors import JobError, RunError
 
 
 @contextmanager
@@ -81,8 +81,10 @@ def settle(draft: Path, path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, overwrite: bool) -> Iterator[Path]:
     """Yield a draft of the same name beside a single file, which it becomes once complete."""
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise JobError(f"{path} exists. Choose another name, or replace a file with --overwrite.")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".catsieve-", dir=path.parent) as folder:

@@ -5,25 +5,24 @@ from functools import partial
 from typing import Any
 
 from catsieve.catalog.catalog import Catalog
-from catsieve.catalog.units import same_unit
+from catsieve.catalog.units import conflict
 from catsieve.engine.engine import Engine
-from catsieve.engine.placement import placed
 from catsieve.errors import JobError
 from catsieve.job.document import Document
 from catsieve.job.read import read_section
 from catsieve.passes.annotate import SUFFIXES, Annotate, Annotation
 from catsieve.passes.scratch import Staging
 from catsieve.passes.table import ORIGIN
-from catsieve.pipeline.copying import Table, copied, table_folder
-from catsieve.pipeline.producing import produce
+from catsieve.pipeline.copying import copied
+from catsieve.pipeline.tables import Table, write_table
 from catsieve.plan.binder import Binder, columns_of
-from catsieve.plan.plan import PathLike, describe_inputs, open_catalog
+from catsieve.plan.plan import PathLike, open_catalog
 from catsieve.plan.selection import bind_locator
 from catsieve.plan.sweights import bind_observable
 from catsieve.results import result as results
 from catsieve.results.dense import checked_level
 from catsieve.results.estimators import STATUSES
-from catsieve.results.folder import Record, fingerprint
+from catsieve.results.folder import Record
 from catsieve.results.result import Result
 from catsieve.stats.beta import ONE_SIGMA
 
@@ -62,7 +61,7 @@ def _bind(
     converted = columns_of(locator.place.expressions) if locator and locator.place else []
     for name in columns_of(annotation.expressions):
         before, now = result.record["units"].get(name.casefold()), catalog.unit(name)
-        if before and now and name not in {*converted, *columns} and not same_unit(before, now):
+        if name not in {*converted, *columns} and conflict(before, now):
             raise JobError(
                 f'"{name}" was in {before}, but is in {now} here. Convert it with --column.'
             )
@@ -92,9 +91,7 @@ def apply(
     opened.refuse_empty()
     bind = partial(_bind, stored, columns=columns or {}, keep=keep, level=checked_level(level))
     bound = bind(opened)
-    needed, folder = columns_of(bound.expressions), table_folder(output, opened, patterns)
-    work = ["apply", stored.record, keep, columns, read, level]
-    digest = fingerprint(work, [one.file for one in opened.sources]) if patterns else None
+    needed = columns_of(bound.expressions)
 
     def annotate(engine: Engine, staging: Staging) -> Record:
         source = opened if patterns else copied(catalog, needed, engine, staging)
@@ -107,16 +104,7 @@ def apply(
         for name, counts in sums["statuses"].items():
             found = (f"{n:,} {status}" for n, status in zip(counts, STATUSES, strict=True) if n)
             notes.append(f"{name}: {', '.join(found)}")
-        return {
-            "rows": sums["rows"],
-            "notes": notes,
-            "warnings": source.warnings[:10],
-            "result": str(stored.path),
-            "level": level,
-            "inputs": describe_inputs(source, in_memory=not patterns),
-        }
+        return {"rows": sums["rows"], "notes": notes, "result": str(stored.path), "level": level}
 
-    with placed(**where) as placement:
-        chunks = opened.chunks if patterns else None
-        computed = produce(folder, digest, chunks, annotate, placement, overwrite=overwrite)
-    return Table(folder.path, folder.record() or {}, computed)
+    settings = ["apply", stored.record, keep, columns, read, level]
+    return write_table(output, opened, patterns, settings, annotate, where, overwrite=overwrite)

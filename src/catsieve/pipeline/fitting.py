@@ -10,7 +10,7 @@ from catsieve.engine.engine import Engine
 from catsieve.errors import FitError, quoted
 from catsieve.job.component import Tables
 from catsieve.passes.base import Starter, Sums
-from catsieve.passes.observable import InverseCovariance, Moments, Template
+from catsieve.passes.fitting import InverseCovariance, Moments, Template
 from catsieve.passes.scratch import Staging
 from catsieve.passes.weigh import Supply, Weigh
 from catsieve.plan.binder import columns_of

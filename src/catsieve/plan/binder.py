@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.source import UNREADABLE, fact, field
-from catsieve.catalog.units import same_unit
+from catsieve.catalog.units import conflict
 from catsieve.errors import JobError
 from catsieve.expression.scope import Scope
 from catsieve.expression.tree import Column, Expression, Rows, Supplied, walk
@@ -106,7 +106,7 @@ class Binder:
     def refuse_other_units(self, other: "Binder", columns: Iterable[str]) -> None:
         for name in sorted(columns):
             ours, theirs = self.catalog.unit(name), other.catalog.unit(name)
-            if ours and theirs and not same_unit(ours, theirs):
+            if conflict(ours, theirs):
                 raise JobError(f'"{name}" is in {theirs} here, but in {ours} in the catalog.')
 
     def on(self, catalog: Catalog, columns: dict[str, str]) -> "Binder":

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from catsieve.cube.axes import Axis, Bins
-from catsieve.errors import JobError, suggestion
+from catsieve.errors import JobError
 from catsieve.plots.style import axes_or_new, colour, plain, scale
 from catsieve.stats.arrays import Floats
 
@@ -28,22 +28,20 @@ def lay_out(side: Any, axis: Axis, unit: str | None = None) -> Floats:
     return drawn
 
 
-def _onto(sf: "SelectionFunction", *names: str) -> "SelectionFunction":
-    """Return the function of these axes alone."""
-    own = [axis.name for axis in sf.grid.axes]
-    for name in names:
-        if name not in own:
-            raise JobError(f'there is no axis "{name}". {suggestion(name, own)}')
-    others = [name for name in own if name not in names] + (["sky"] if sf.grid.sky else [])
+def onto(sf: "SelectionFunction", *names: str, sky: bool = False) -> "SelectionFunction":
+    """Return the function of these axes alone, and of the sky if that is kept."""
+    kept = [sf.grid.place_of(name) for name in names]
+    others = [axis.name for at, axis in enumerate(sf.grid.axes) if at not in kept]
+    others += ["sky"] if sf.grid.sky and not sky else []
     return sf.sum_out(*others) if others else sf
 
 
-def _what(sf: "SelectionFunction") -> str:
+def estimated(sf: "SelectionFunction") -> str:
     return "efficiency" if "w_pass" in sf.estimator.names else "probability"
 
 
 def plot_axis(sf: "SelectionFunction", name: str, ax: Any, level: float, label: str | None) -> Any:
-    sf, ax = _onto(sf, name), axes_or_new(ax)
+    sf, ax = onto(sf, name), axes_or_new(ax)
     found = sf.estimator.describe(np.arange(sf.grid.size), level)
     edges, ink = lay_out(ax.xaxis, sf.grid.axes[0], sf.units.get(name)), colour(len(ax.lines))
     x, (low, high, mean) = (
@@ -57,7 +55,7 @@ def plot_axis(sf: "SelectionFunction", name: str, ax: Any, level: float, label: 
         max(np.nanmin(drawn, initial=0), -0.5) - 0.03,
         min(np.nanmax(drawn, initial=1), 1.5) + 0.03,
     )
-    ax.set(ylabel=f"{_what(sf)}, with its {level:.0%} band", xlim=edges[[0, -1]], ylim=limits)
+    ax.set(ylabel=f"{estimated(sf)}, with its {level:.0%} band", xlim=edges[[0, -1]], ylim=limits)
     ax.grid(alpha=0.3)
     ax.legend(frameon=False)
     return ax
@@ -66,13 +64,13 @@ def plot_axis(sf: "SelectionFunction", name: str, ax: Any, level: float, label: 
 def plot_plane(sf: "SelectionFunction", x: str, y: str, ax: Any) -> Any:
     if x == y:
         raise JobError("a plane needs two different axes.")
-    sf, ax = _onto(sf, x, y), axes_or_new(ax)
+    sf, ax = onto(sf, x, y), axes_or_new(ax)
     axes = {axis.name: axis for axis in sf.grid.axes}
     mean = sf.estimator.mean(np.arange(sf.grid.size)).reshape([len(axis) for axis in axes.values()])
     edges = lay_out(ax.xaxis, axes[x], sf.units.get(x)), lay_out(ax.yaxis, axes[y], sf.units.get(y))
     mesh = ax.pcolormesh(
         *edges, mean.T if next(iter(axes)) == x else mean, cmap=scale("viridis"), vmin=0, vmax=1
     )
-    ax.figure.colorbar(mesh, ax=ax, label=f"{_what(sf)}; grey is empty")
+    ax.figure.colorbar(mesh, ax=ax, label=f"{estimated(sf)}; grey is empty")
     ax.set_title(plain(sf.name))
     return ax

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colors, patheffects
 
 from catsieve.errors import JobError, suggestion
+from catsieve.plots.bins import estimated, onto
 from catsieve.plots.style import axes_or_new, plain, scale
 from catsieve.plots.view import View
 from catsieve.stats.arrays import Floats
@@ -36,11 +37,6 @@ def _image(sf: "SelectionFunction", view: View, quantity: str, axes: Mapping[str
     seen, where = np.unique(pixels, return_inverse=True)
     keys = np.where(seen >= 0, seen * sf.grid.bins + sf.bin_of(**axes), seen)
     return quantities(sf.estimator.describe(keys, None))[quantity][where].reshape(pixels.shape)
-
-
-def _only(sf: "SelectionFunction", axes: Mapping[str, Any]) -> "SelectionFunction":
-    others = [axis.name for axis in sf.grid.axes if axis.name not in axes]
-    return sf.sum_out(*others) if others else sf
 
 
 def _title(sf: "SelectionFunction", axes: Mapping[str, Any]) -> str:
@@ -83,7 +79,7 @@ def _draw(ax: Any, view: View, image: Floats, label: str, **look: Any) -> None:
 def plot_sky(
     sf: "SelectionFunction", quantity: str, ax: Any, zoom: bool | None, axes: Mapping[str, Any]
 ) -> Any:
-    view, sf = View.of(sf.estimator.cube, zoom), _only(sf, axes)
+    view, sf = View.of(sf.estimator.cube, zoom), onto(sf, *axes, sky=True)
     image = _image(sf, view, quantity, axes)
     top = np.nanmax(image, initial=0)
     norms = {
@@ -92,7 +88,14 @@ def plot_sky(
         "n": colors.LogNorm(1, max(top, 10)),
     }
     ax, (label, name) = axes_or_new(ax, (5.6, 4.8) if view.reach else (8, 4)), QUANTITIES[quantity]
-    _draw(ax, view, image, label, cmap=scale(name), norm=norms[quantity])
+    _draw(
+        ax,
+        view,
+        image,
+        estimated(sf) if quantity == "mean" else label,
+        cmap=scale(name),
+        norm=norms[quantity],
+    )
     ax.set_title(plain(": ".join(filter(None, [sf.name, _title(sf, axes)]))))
     return ax
 
@@ -117,9 +120,9 @@ def plot_comparison(
     images = []
     for whole, name, panel in zip((ours, theirs), names, ax, strict=False):
         own = {axis.name: axes[axis.name] for axis in whole.grid.axes if axis.name in axes}
-        sf = _only(whole, own)
+        sf = onto(whole, *own, sky=True)
         images.append(_image(sf, view, "mean", own))
-        _draw(panel, view, images[-1], "probability", cmap=scale("viridis"), vmin=0, vmax=1)
+        _draw(panel, view, images[-1], estimated(sf), cmap=scale("viridis"), vmin=0, vmax=1)
         panel.set_title(plain(f"{name}\n{_title(sf, own)}".strip()), fontsize="medium")
     difference = images[0] - images[1]
     most = max(np.nanmax(np.abs(difference), initial=0), 0.01)

@@ -8,7 +8,7 @@
   const subsample = document.getElementById("subsample");
   const readout = document.getElementById("readout");
   const palettes = scales.map((scale) =>
-    ["#d9d9d9", ...scale.colours].map((hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16)).concat(255)),
+    scale.colours.map((hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16)).concat(255)),
   );
 
   function unpack(text) {
@@ -48,7 +48,7 @@
       if (!(pixel >= 0)) return;
       const [p, error, n] = [0, 1, 2].map((quantity) => (level(quantity, pixel) - 1) / 254);
       const parts = [
-        p < 0 ? "no estimate" : `probability ≈ ${p.toFixed(2)}`,
+        p < 0 ? "no estimate" : `${scales[0].label} ≈ ${p.toFixed(2)}`,
         error < 0 ? "" : ` ± ${(0.5 * error * error).toPrecision(2)}`,
         n < 0 ? "" : `, n ≈ ${Math.round(Number((10 ** (n * data.decades)).toPrecision(2)))}`,
       ];

@@ -11,7 +11,9 @@ from matplotlib import colormaps, colors
 from numpy.typing import NDArray
 
 from catsieve.expression.values import Ints
+from catsieve.plots.bins import estimated
 from catsieve.plots.sky import QUANTITIES, quantities
+from catsieve.plots.style import EMPTY
 from catsieve.plots.view import View
 from catsieve.results.estimators import LearntPrior, Tabulated
 from catsieve.results.selection import SelectionFunction
@@ -109,9 +111,9 @@ def explorer(functions: Mapping[str, SelectionFunction]) -> dict[str, Any]:
         "notes": notes,
         "scales": [
             {
-                "label": label,
+                "label": estimated(first) if key == "mean" else label,
                 "ticks": ticks[key],
-                "colours": [colors.to_hex(c) for c in colormaps[name](np.linspace(0, 1, 255))],
+                "colours": [EMPTY, *map(colors.to_hex, colormaps[name](np.linspace(0, 1, 255)))],
             }
             for key, (label, name) in QUANTITIES.items()
         ],

@@ -8,7 +8,6 @@ from typing import Any
 import jinja2
 from ruamel.yaml import YAML
 
-from catsieve.errors import JobError
 from catsieve.passes.scratch import replacing
 from catsieve.plan.plan import PathLike
 from catsieve.reporting import figures
@@ -107,10 +106,6 @@ def report(
     page = _page(ours, other, subsample, at).encode(errors="replace")
     if path.is_file() and path.read_bytes() == page:
         return path
-    if path.is_dir() or (path.exists() and not overwrite):
-        raise JobError(
-            f"{path} exists. Choose another --output, or replace a file with --overwrite."
-        )
-    with replacing(path) as draft:
+    with replacing(path, overwrite=overwrite) as draft:
         draft.write_bytes(page)
     return path

@@ -80,19 +80,9 @@ def _fits(sf: SelectionFunction, path: Path, level: float) -> str:
     }
     units = [fits.PrimaryHDU(header=fits.Header(cards))]
     if grid.sky is None:
-        fits.HDUList(
-            [
-                *units,
-                table(
-                    labels
-                    | {
-                        f"SF_{k}" if k.lower() in map(str.lower, labels) else k: v
-                        for k, v in found.items()
-                    },
-                    "CELLS",
-                ),
-            ]
-        ).writeto(path)
+        taken = {name.upper() for name in labels}
+        own = {f"SF_{name}" if name in taken else name: column for name, column in found.items()}
+        fits.HDUList([*units, table(labels | own, "CELLS")]).writeto(path)
         return "It is one table, with a row for each cell."
     healpix = {
         "PIXTYPE": "HEALPIX",
@@ -182,8 +172,6 @@ def export(
     kind = format or target.suffix.lower().lstrip(".")
     if kind not in _WRITERS:
         raise JobError(f'there is no export format "{kind}". {suggestion(kind, _WRITERS)}')
-    if target.is_dir() or (target.exists() and not overwrite):
-        raise JobError(f"{target} exists. Choose another name, or replace a file with --overwrite.")
-    with replacing(target) as draft:
+    with replacing(target, overwrite=overwrite) as draft:
         advice = _WRITERS[kind](sf, draft, level)
     return f"Wrote {target}. {advice}"

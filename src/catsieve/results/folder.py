@@ -23,9 +23,7 @@ from catsieve.version import VERSION, identity
 FORMAT = 1
 RECORD = "result.json"
 REPORT = "report.html"
-LISTING = (
-    "_catsieve.json"  # the record of a folder that is a table, which Parquet readers pass over
-)
+LISTING = "_catsieve.json"  # the record of a table's folder, which Parquet readers pass over
 
 Record = dict[str, Any]
 

@@ -6,22 +6,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from catsieve.catalog.units import parse_unit, same_unit
+from catsieve.catalog.formats.tables import unmasked
+from catsieve.catalog.units import conflict, parse_unit
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
-from catsieve.errors import JobError, quoted, suggestion
+from catsieve.errors import JobError, quoted
 from catsieve.expression.values import Ints, Values, from_arrow, masked
 
 
 def values_of(given: Any) -> tuple[Values, tuple[int, ...]]:
     """Return any array-like as flat values, with its shape. Masks and NA become missing."""
     if not isinstance(given, pa.Array | pa.ChunkedArray) and not hasattr(given, "to_numpy"):
-        mask = np.ma.getmask(given)
-        data = np.asarray(getattr(given, "unmasked", given))
-        if data.dtype.kind in "biufUS":
-            native = np.str_ if data.dtype.kind == "S" else data.dtype.newbyteorder("=")
-            mask = np.broadcast_to(mask, data.shape).ravel()
-            return masked(data.astype(native, copy=False).ravel(), ~mask), data.shape
+        data, mask = unmasked(given)
+        if data.dtype.kind in "biufU":
+            return masked(data.ravel(), ~mask.ravel()), data.shape
         given, shape = np.ma.masked_array(data, mask).ravel().tolist(), data.shape
     elif np.ndim(given) != 1 or hasattr(given, "dims"):
         return values_of(given.to_numpy())
@@ -59,7 +57,7 @@ def _pixels(sky: Sky, coords: Any) -> Ints:
 def in_unit(given: Any, unit: str | None) -> Any:
     """Convert an astropy quantity or column to the unit of the stored values, if both have one."""
     own: Any = getattr(given, "unit", None)
-    if not (unit and hasattr(own, "is_equivalent")) or same_unit(str(own), unit):
+    if not (unit and hasattr(own, "is_equivalent") and conflict(str(own) or "1", unit)):
         return given
     if (wanted := parse_unit(unit)) is None or not own.is_equivalent(wanted):
         raise JobError(f"the values are in {own}, but the result's are in {unit}.")
@@ -78,8 +76,7 @@ def locate(grid: Grid, coords: Any, given: Mapping[str, Any], units: Mapping[str
     """Return the cell of each point, in the shape that the arguments broadcast to."""
     names = [axis.name for axis in grid.axes]
     for name in given:
-        if name not in names:
-            raise JobError(f'there is no axis "{name}". {suggestion(name, names)}')
+        grid.place_of(name)
     if absent := [name for name in names if name not in given]:
         raise JobError(f"give a value for {quoted(absent)}, as in {absent[0]}=....")
     if grid.sky is None and coords is not None:

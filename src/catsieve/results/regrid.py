@@ -6,10 +6,10 @@ from numbers import Integral
 
 import numpy as np
 
-from catsieve.catalog.units import same_unit
+from catsieve.catalog.units import conflict
 from catsieve.cube.axes import Bins
 from catsieve.cube.grid import Grid
-from catsieve.errors import JobError, suggestion
+from catsieve.errors import JobError
 from catsieve.expression.values import Ints
 
 Regridded = tuple[Grid, list[Ints | None]]
@@ -17,12 +17,6 @@ Regridded = tuple[Grid, list[Ints | None]]
 
 def same_bins(grid: Grid) -> list[Ints | None]:
     return [np.arange(len(axis)) for axis in grid.axes]
-
-
-def _known(name: str, names: list[str]) -> int:
-    if name not in names:
-        raise JobError(f'there is no axis "{name}". {suggestion(name, names)}')
-    return names.index(name)
 
 
 def lower_order(grid: Grid, order: int) -> Regridded:
@@ -36,7 +30,7 @@ def lower_order(grid: Grid, order: int) -> Regridded:
 def merge_bins(grid: Grid, wanted: Mapping[str, int | Sequence[float]]) -> Regridded:
     axes, bins = list(grid.axes), same_bins(grid)
     for name, how in wanted.items():
-        axis = axes[at := _known(name, [one.name for one in axes])]
+        axis = axes[at := grid.place_of(name)]
         if not isinstance(axis, Bins):
             raise JobError(f'"{name}" has categories, which can only be summed out.')
         if np.ndim(how) == 0:
@@ -60,7 +54,8 @@ def merge_bins(grid: Grid, wanted: Mapping[str, int | Sequence[float]]) -> Regri
 
 def drop(grid: Grid, names: Sequence[str]) -> Regridded:
     for name in names:
-        _known(name, [*(axis.name for axis in grid.axes), *(["sky"] if grid.sky else [])])
+        if name != "sky" or grid.sky is None:
+            grid.place_of(name)
     bins = [None if a.name in names else b for a, b in zip(grid.axes, same_bins(grid), strict=True)]
     axes = tuple(axis for axis in grid.axes if axis.name not in names)
     return Grid(None if "sky" in names else grid.sky, axes), bins
@@ -72,7 +67,7 @@ def refuse_unlike(
     if one != other:
         raise JobError(f"the grids differ, in frame, order or edges: ({one}) and ({other}).")
     for name in units.keys() & others.keys():
-        if not same_unit(units[name], others[name]):
+        if conflict(units[name], others[name]):
             raise JobError(f'"{name}" is in {units[name]} in one, and {others[name]} in the other.')
 
 

@@ -1,3 +1,5 @@
+"""The arrays that every layer passes around."""
+
 from typing import Any
 
 import numpy as np

@@ -64,9 +64,8 @@ class Fit:
         """Return the `response` and the `outside` part that `Weigher.histogram` takes."""
         jacobian = self.model.jacobian(self.free)
         moves = jacobian @ self.inverse_hessian
-        return moves @ jacobian.T / self.likelihood.unit, moves * self.model.constraints[
-            1
-        ] @ moves.T
+        _, stiffness = self.model.constraints
+        return moves @ jacobian.T / self.likelihood.unit, moves * stiffness @ moves.T
 
     def stepped(self, score: Floats) -> "Fit":
         """Return the fit after one Newton step along `score`."""

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from catsieve.catalog.files import File
 from catsieve.catalog.source import BATCH_ROWS, UNREADABLE, Batch, Source, field
 from catsieve.errors import DataError
+from catsieve.expression.values import Bools
 
 MAX_BYTES = 1 << 30
 
@@ -23,11 +25,17 @@ def astropy_header(text: str) -> dict[str, Any]:
     return get_header_from_yaml(text.splitlines())
 
 
+def unmasked(column: Any) -> tuple[NDArray[Any], Bools]:
+    """Return the data of a NumPy or astropy array, in native bytes or as text, and its mask."""
+    data = np.asarray(getattr(column, "unmasked", column))
+    native = np.str_ if data.dtype.kind == "S" else data.dtype.newbyteorder("=")
+    return data.astype(native, copy=False), np.broadcast_to(np.ma.getmask(column), data.shape)
+
+
 def astropy_array(column: Any) -> pa.Array:
     """Return a NumPy array or astropy column as Arrow, with masks and empty text as nulls."""
-    data = np.asarray(getattr(column, "unmasked", column))
-    mask = np.broadcast_to(np.ma.getmask(column), data.shape).ravel()
-    flat = data.astype(np.str_ if data.dtype.kind == "S" else data.dtype.newbyteorder("=")).ravel()
+    data, mask = unmasked(column)
+    flat, mask = data.ravel(), mask.ravel()
     if flat.dtype.kind == "O":
         array = pa.array([v.tolist() if isinstance(v, np.ndarray) else v for v in flat], mask=mask)
     else:
