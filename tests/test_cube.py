@@ -118,11 +118,11 @@ def test_a_key_that_would_overflow_is_refused():
 @pytest.mark.parametrize("size", [1_000, 2**63 - 1])
 def test_cubes_add_like_a_counter(size, batches):
     batches = [[key % size for key in batch] for batch in batches]
-    cubes, whole = [], Accumulator({"n": np.int64}, size)
+    cubes, whole = [], Accumulator({}, size)
     for batch in batches:
-        own = Accumulator({"n": np.int64}, size)
+        own = Accumulator({}, size)
         for accumulator in (own, whole):
-            accumulator.add(np.array(batch, np.int64), {"n": np.ones(len(batch), np.bool_)})
+            accumulator.add(np.array(batch, np.int64), {})
         cubes.append(own.cube())
     expected = sorted(Counter(key for batch in batches for key in batch).items())
     for cube in (whole.cube(), Cube.total(cubes)):

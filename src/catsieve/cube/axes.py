@@ -49,7 +49,7 @@ class Bins:
 
         data = values.data
         if values.kind == "f":
-            edges, slack = self._float_edges[data.dtype.name]
+            edges, slack = self._float_edges[data.dtype.type]
             data = data.astype(edges.dtype, copy=False)
             if slack < 0.25:
                 found = np.empty(len(data), np.int32)
@@ -58,14 +58,14 @@ class Bins:
             bins = np.searchsorted(edges, data, side="right") - 1
         else:
             data = data if data.dtype == np.uint64 else data.astype(np.int64, copy=False)
-            bins = np.searchsorted(self._whole_edges[data.dtype.name], data, side="right") - 1
+            bins = np.searchsorted(self._whole_edges[data.dtype.kind], data, side="right") - 1
         return np.where(values.present(), np.where(bins < len(self), bins, OUTSIDE), MISSING)
 
     @cached_property
-    def _float_edges(self) -> dict[str, tuple[NDArray[Any], float]]:
+    def _float_edges(self) -> dict[type, tuple[NDArray[Any], float]]:
         """For each precision, the edges, and how far from even they are, in bins."""
-        found = {}
-        for dtype in ("float16", "float32", "float64"):
+        found: dict[type, tuple[NDArray[Any], float]] = {}
+        for dtype in (np.float16, np.float32, np.float64):
             with np.errstate(all="ignore"):
                 edges = np.array(self.edges, np.float64).astype(dtype)
                 wide = edges.astype(np.float64)
@@ -78,7 +78,7 @@ class Bins:
     def _whole_edges(self) -> dict[str, NDArray[Any]]:
         """For each integer type, the first integer of each bin that the type can reach."""
         return {
-            kind.dtype.name: np.array(
+            kind.dtype.kind: np.array(
                 [math.ceil(max(edge, kind.min)) for edge in self.edges if edge <= kind.max],
                 kind.dtype,
             )

@@ -1,26 +1,15 @@
-"""The compiled loops. Import this module late: numba takes half a second to load."""
+"""The compiled loops. Import this module late: numba is slow to load."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from catsieve.cube.codes import MISSING, OUTSIDE, UNDECIDED
+from catsieve.cube.compiler import compiled
 from catsieve.expression.values import Ints
 
 Slots = NDArray[np.uint32]
-_F = TypeVar("_F", bound=Callable[..., Any])
-
-
-def compiled(function: _F) -> _F:
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
-
-
-def inlined(function: _F) -> _F:
-    """Compile a part of a loop, such that the loop can still do several rows at once."""
-    return numba.njit(forceinline=True, error_model="numpy", fastmath={"contract"})(function)
 
 
 @compiled
@@ -83,11 +72,11 @@ def find_slots_directly(keys: Ints, table: Slots, cells: Ints, used: int, slots:
     """Do as `find_slots`, with a `table` that has an entry for every key from `MISSING` up."""
     for row in range(len(keys)):
         entry = np.uint64(keys[row] - MISSING)
-        known = table[entry]
-        cells[np.uint64(used)] = keys[row]
-        used += known == 0
-        table[entry] = slot = known if known else np.uint32(used)
-        slots[row] = slot - np.uint32(1)
+        if not table[entry]:
+            cells[used] = keys[row]
+            used += 1
+            table[entry] = used
+        slots[row] = table[entry] - np.uint32(1)
     return used
 
 
@@ -97,6 +86,12 @@ def shift(index: Ints, bits: int, count: int, pixels: Ints) -> None:
     for row in range(len(index)):
         pixel = np.uint64(index[row]) >> np.uint64(bits)
         pixels[row] = np.int64(pixel) if pixel < np.uint64(count) else OUTSIDE
+
+
+@compiled
+def count(slots: Slots, counts: Ints) -> None:
+    for row in range(len(slots)):
+        counts[slots[row]] += 1
 
 
 @compiled

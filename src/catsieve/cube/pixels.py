@@ -9,11 +9,12 @@ import math
 import numpy as np
 
 from catsieve.cube.codes import MISSING, OUTSIDE, UNDECIDED
-from catsieve.cube.kernels import compiled, inlined
+from catsieve.cube.compiler import compiled, inlined
 from catsieve.expression.values import Ints
-from catsieve.stats.arrays import Floats
+from catsieve.stats.arrays import Floats, read_only
 
 _MARGIN = 1e-12
+_BLOCK = 1_000  # rows that stay in the fastest cache from one step to the next
 # Taylor's series in the square, nine terms at a time.
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(9))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(9))
@@ -64,21 +65,38 @@ def _spread(value: float) -> np.int64:
 
 
 @compiled
-def nested(longitude: Floats, latitude: Floats, rotation: Floats, order: int, pixels: Ints) -> None:
-    """Find the NESTED pixels of positions in degrees, after a rotation (Górski et al. 2005)."""
-    side = float(1 << order)
-    room = 0.5 - _MARGIN * side
+def _directions(longitude: Floats, latitude: Floats, rotation: Floats, work: Floats) -> None:
     (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation
-    for row in range(len(pixels)):
-        lon, lat = longitude[row], latitude[row]
-        good = (abs(lon) <= 360) & (abs(lat) <= 90)
-        sin_lon, cos_lon = _sin_cos(lon if good else 1.0)
-        c, ring = _sin_cos(lat if good else 1.0)
-        a, b = ring * cos_lon, ring * sin_lon
-        x, y, z = xx * a + xy * b + xz * c, yx * a + yy * b + yz * c, zx * a + zy * b + zz * c
-        turn, polar = _quarters(x, y), abs(z) > 2 / 3
+    x, y, z = work[0], work[1], work[2]
+    for row in range(len(longitude)):
+        x[row], y[row] = _sin_cos(longitude[row])
+    for row in range(len(longitude)):
+        c, ring = _sin_cos(latitude[row])
+        a, b = ring * y[row], ring * x[row]
+        x[row] = xx * a + xy * b + xz * c
+        y[row] = yx * a + yy * b + yz * c
+        z[row] = zx * a + zy * b + zz * c
+
+
+@compiled
+def _strips(work: Floats, count: int) -> None:
+    """Turn x and y into the turn about the pole, and the size of a face at that latitude."""
+    first, second, heights = work[0], work[1], work[2]
+    for row in range(count):
+        x, y = first[row], second[row]
+        first[row] = _quarters(x, y)
+        second[row] = np.sqrt(3 * (x * x + y * y) / (1 + abs(heights[row])))
+
+
+@compiled
+def _places(work: Floats, count: int, side: float) -> None:
+    """Turn the strips into the place within a face, and the face; -1 if it is near a border."""
+    first, second, third = work[0], work[1], work[2]
+    room = 0.5 - _MARGIN * side
+    for row in range(count):
+        turn, size, z = first[row], second[row], third[row]
         # The pixel is where a rising and a falling strip cross, counted in sides of a face.
-        quarter, size = np.floor(turn), np.sqrt(3 * (x * x + y * y) / (1 + abs(z)))
+        quarter, polar = np.floor(turn), abs(z) > 2 / 3
         up = (turn - quarter) * size if polar else 0.5 + turn - 0.75 * z
         down = (quarter + 1 - turn) * size if polar else 0.5 + turn + 0.75 * z
         up_face, down_face = np.floor(up), np.floor(down)
@@ -90,12 +108,36 @@ def nested(longitude: Floats, latitude: Floats, rotation: Floats, order: int, pi
         face = belt if up_face == down_face else (up_face if up_face < down_face else down_face + 8)
         face = (quarter if z > 0 else quarter + 8) if polar else face
         north, south = polar & (z > 0), polar & (z < 0)
-        across = side - 1 - j if north else (i if south else j)
-        along = j if south else side - 1 - i
-        found = (
-            (np.int64(np.int32(face if clear else 0.0)) << 2 * order)
-            + _spread(across)
-            + 2 * _spread(along)
-        )
-        finite = (abs(lon) < np.inf) & (abs(lat) < np.inf)
-        pixels[row] = (found if clear else UNDECIDED) if good else (OUTSIDE if finite else MISSING)
+        first[row] = side - 1 - j if north else (i if south else j)
+        second[row] = j if south else side - 1 - i
+        third[row] = face if clear else -1.0
+
+
+@compiled
+def _numbers(longitude: Floats, latitude: Floats, work: Floats, order: int, pixels: Ints) -> None:
+    across, along, faces = work[0], work[1], work[2]
+    for row in range(len(pixels)):
+        face = np.int64(np.int32(faces[row]))
+        found = (face << 2 * order) + _spread(across[row]) + 2 * _spread(along[row])
+        lon, lat = abs(longitude[row]), abs(latitude[row])
+        fault = OUTSIDE if (lon < np.inf) & (lat < np.inf) else MISSING
+        pixels[row] = (found if face >= 0 else UNDECIDED) if (lon <= 360) & (lat <= 90) else fault
+
+
+@compiled
+def _in_blocks(
+    longitude: Floats, latitude: Floats, rotation: Floats, order: int, work: Floats, pixels: Ints
+) -> None:
+    for start in range(0, len(pixels), _BLOCK):
+        lon, lat = longitude[start : start + _BLOCK], latitude[start : start + _BLOCK]
+        _directions(lon, lat, rotation, work)
+        _strips(work, len(lon))
+        _places(work, len(lon), float(1 << order))
+        _numbers(lon, lat, work, order, pixels[start : start + _BLOCK])
+
+
+def nested(longitude: Floats, latitude: Floats, rotation: Floats, order: int) -> Ints:
+    """Return the NESTED pixels of positions in degrees, after a rotation (Górski et al. 2005)."""
+    pixels, work = np.empty(len(longitude), np.int64), np.empty((3, _BLOCK))
+    _in_blocks(read_only(longitude), read_only(latitude), rotation, order, work, pixels)
+    return pixels

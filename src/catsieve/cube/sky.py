@@ -39,8 +39,7 @@ class Sky:
     def _pixels(self, longitude: Floats, latitude: Floats, *, rotate: bool) -> Ints:
         from catsieve.cube.pixels import nested
 
-        pixels, rotation = np.empty(len(longitude), np.int64), _TO_GALACTIC if rotate else np.eye(3)
-        nested(read_only(longitude), read_only(latitude), rotation, self.order, pixels)
+        pixels = nested(longitude, latitude, _TO_GALACTIC if rotate else np.eye(3), self.order)
         if (close := pixels == UNDECIDED).any():
             pixels[close] = self._by_healpy(longitude[close], latitude[close], rotate=rotate)
         return pixels

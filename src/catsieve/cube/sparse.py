@@ -68,7 +68,10 @@ class Cube:
 
 
 class Accumulator:
-    """Adds rows into a cube. Its memory follows the occupied cells, whatever the grid's size."""
+    """Counts rows into a cube, as "n", and sums any other amounts of theirs.
+
+    Its memory follows the occupied cells, whatever the grid's size.
+    """
 
     def __init__(self, dtypes: Mapping[str, type], size: int) -> None:
         # The system gives a large table memory only where it is touched.
@@ -77,7 +80,7 @@ class Accumulator:
         self._cells = np.empty(0, np.int64)
         self._table = np.zeros(size - MISSING if self._direct else 0, np.uint32)
         self._sums: dict[str, NDArray[Any]] = {
-            name: np.empty(0, dtype) for name, dtype in dtypes.items()
+            name: np.empty(0, dtype) for name, dtype in {"n": np.int64, **dtypes}.items()
         }
 
     def add(self, keys: Ints, amounts: Mapping[str, NDArray[Any]]) -> None:
@@ -88,8 +91,9 @@ class Accumulator:
         slots = np.empty(len(keys), np.uint32)
         find = kernels.find_slots_directly if self._direct else kernels.find_slots
         self._used = find(keys, self._table, self._cells, self._used, slots)
-        for name, sums in self._sums.items():
-            kernels.add(slots, amounts[name], sums)
+        kernels.count(slots, self._sums["n"])
+        for name, amount in amounts.items():
+            kernels.add(slots, amount, self._sums[name])
 
     def _grow(self, capacity: int) -> None:
         from catsieve.cube import kernels

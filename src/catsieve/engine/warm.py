@@ -16,4 +16,4 @@ def passes() -> None:
 
 def kernels() -> None:
     """Run one loop, since most of numba loads only then."""
-    Accumulator({"n": np.int64}, 1).add(np.zeros(1, np.int64), {"n": np.ones(1, np.bool_)})
+    Accumulator({"k": np.int64}, 1).add(np.zeros(1, np.int64), {"k": np.ones(1, np.bool_)})

@@ -145,6 +145,10 @@ def _and(*conditions: Values) -> Values:
     return _not(_or(*map(_not, conditions)))
 
 
+def _is_null(x: Values) -> Values:
+    return Values(~x.present()).spread(len(x.data)) if np.ndim(x.data) else Values(~x.present())
+
+
 def _equal(left: Values, right: Values) -> Values:
     return NULL if left.data is None or right.data is None else compare(np.equal, left, right)
 
@@ -233,9 +237,7 @@ OPERATORS: dict[str, Operation] = {
     "AND": Operation(_and, "b", takes_null=True),
     "OR": Operation(_or, "b", takes_null=True),
     "NOT": Operation(_not, "b"),
-    "IS NULL": Operation(
-        lambda x: Values(np.broadcast_to(~x.present(), np.shape(x.data))), _ANY, takes_null=True
-    ),
+    "IS NULL": Operation(_is_null, _ANY, takes_null=True),
     "IS TRUE": Operation(lambda x: Values(x.true()), "b", takes_null=True),
     "IN": Operation(_in, _ANY, takes_null=True),
     "CASE": Operation(_case, _ANY, takes_null=True),

@@ -75,6 +75,15 @@ class Values:
 
 NULL = Values(None)
 
+_DTYPES = {
+    pa.from_numpy_dtype(code).id: np.dtype(code)
+    for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+}
+# For each byte of a validity bitmap, eight integers: all ones where the value is null.
+_ONES = {
+    size: (np.arange(256)[:, None] >> np.arange(8) & 1).astype(f"i{size}") - 1 for size in (2, 4, 8)
+}
+
 
 def _bits(array: pa.Array, buffer: pa.Buffer) -> Bools:
     bits = np.frombuffer(buffer, np.uint8)
@@ -89,7 +98,7 @@ def from_arrow(array: pa.Array) -> Values:
     a dictionary's nulls into a category.
     """
     kind = array.type
-    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+    if kind.id in _DTYPES:
         return _primitive(array)
     if pa.types.is_null(kind):
         return NULL
@@ -115,15 +124,20 @@ def from_arrow(array: pa.Array) -> Values:
 
 def _primitive(array: pa.Array) -> Values:
     kind, (validity, buffer) = array.type, array.buffers()
-    buffer = buffer or pa.py_buffer(b"")
-    if pa.types.is_boolean(kind):
+    buffer, dtype, first = buffer or pa.py_buffer(b""), _DTYPES[kind.id], array.offset
+    if dtype.kind == "b":
         data = _bits(array, buffer)
     else:
-        letter = "f" if pa.types.is_floating(kind) else str(kind)[0]
-        data = np.frombuffer(
-            buffer, f"{letter}{kind.byte_width}", len(array), array.offset * kind.byte_width
-        )
-    return _hidden(data, _bits(array, validity)) if array.null_count else Values(data)
+        data = np.frombuffer(buffer, dtype, len(array), first * dtype.itemsize)
+    if not array.null_count:
+        return Values(data)
+    if dtype.kind != "f":
+        return Values(data, _bits(array, validity))
+    # A float of all ones is NaN. Unlike `np.where`, this has no branch to mispredict.
+    octets = np.frombuffer(validity, np.uint8)[first // 8 : (first + len(data) + 7) // 8]
+    ones = _ONES[dtype.itemsize].take(octets, axis=0).ravel()[first % 8 :][: len(data)]
+    ones |= data.view(ones.dtype)
+    return Values(ones.view(dtype))
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -139,15 +153,10 @@ def _words(dictionary: pa.Array) -> Values:
 
 def masked(data: Any, valid: Any) -> Values:
     """Return `data` with the rows that are not `valid` missing."""
-    return Values(data) if np.all(valid) else _hidden(*np.broadcast_arrays(data, valid))
-
-
-def _hidden(data: NDArray[Any], valid: Bools) -> Values:
-    if data.dtype.kind != "f":
-        return Values(data, valid)
-    # A float of all ones is NaN. Unlike `np.where`, this has no branch to mispredict.
-    ones = valid.view(np.int8) - np.int8(1)
-    return Values(np.asarray(data.view(f"i{data.itemsize}") | ones).view(data.dtype))
+    if np.all(valid):
+        return Values(data)
+    data, valid = np.broadcast_arrays(data, valid)
+    return Values(np.where(valid, data, np.nan)) if data.dtype.kind == "f" else Values(data, valid)
 
 
 def to_arrow(values: Values, length: int) -> pa.Array:

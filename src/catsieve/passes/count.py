@@ -45,7 +45,7 @@ class Count:
             else methodcaller("true", one)
             for name, one in selection.subsamples.items()
         }
-        names = ["n", *(f"k_{name}" for name in selection.subsamples)]
+        names = [f"k_{name}" for name in selection.subsamples]
         weighted = selection.subsamples if selection.weight else ()
         sums = [f"{kind}_{name}" for name in weighted for kind in WEIGHT_SUMS]
         self._cells = Accumulator(
@@ -57,7 +57,6 @@ class Count:
         self._read += rows.length
         rows = rows.where(self._selection.where)
         amounts: dict[str, Any] = {f"k_{name}": test(rows) for name, test in self._tests.items()}
-        amounts["n"] = np.ones(rows.length, np.bool_)
         keys = self._selection.locator.keys(rows)
         if self._selection.weight:
             w = weights_of(rows, self._selection.weight)
