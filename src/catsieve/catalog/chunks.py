@@ -1,14 +1,18 @@
 """Chunks: the units of work, the same for any number of workers."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import Any
 
 from catsieve.catalog.files import reading
 from catsieve.catalog.layout import Keys, Layout
-from catsieve.catalog.source import Source
+from catsieve.catalog.source import BATCH_ROWS, Source
 from catsieve.errors import DataError
-from catsieve.expression.tree import Rows
+from catsieve.expression.bounds import rules_out
+from catsieve.expression.tree import Expression, Rows
+from catsieve.expression.values import NULL
 
 CHUNK_ROWS = 4_000_000
 CHUNK_FILES = 100
@@ -25,11 +29,29 @@ class Piece:
     start: int
     stop: int
 
-    def batches(self, columns: Sequence[str]) -> Generator[Rows, None, None]:
+    def _arrays(
+        self, columns: Sequence[str], where: Expression | None
+    ) -> Iterator[tuple[int, Mapping[str, Any]]]:
+        verdicts = [(self.start, self.stop, False)]
+        if where and self.source.counted:
+            runs = self.layout.bounds(self.source, self.keys, where.columns, self.start, self.stop)
+            verdicts = [(start, stop, rules_out(bounds, where)) for start, stop, bounds in runs]
+        for is_cut, alike in groupby(verdicts, itemgetter(2)):
+            starts, stops, _ = zip(*alike, strict=True)
+            if is_cut:
+                for first in range(starts[0], stops[-1], BATCH_ROWS):
+                    yield min(BATCH_ROWS, stops[-1] - first), dict.fromkeys(columns, NULL)
+            else:
+                yield from self.layout.read(self.source, self.keys, columns, starts[0], stops[-1])
+
+    def batches(
+        self, columns: Sequence[str], where: Expression | None = None
+    ) -> Generator[Rows, None, None]:
+        """Yield every row. Those that `where` surely cuts are not read, and come as missing."""
         file, row = self.source.file, self.start
         file.check_unchanged()
         with reading(file.name):
-            for length, arrays in self.layout.read(self.source, self.keys, columns, row, self.stop):
+            for length, arrays in self._arrays(columns, where):
                 yield Rows(arrays, length, self.label, row)
                 row += length
         file.check_unchanged()
@@ -49,9 +71,9 @@ class Chunk:
     def rows(self) -> int:
         return sum(piece.stop - piece.start for piece in self.pieces)
 
-    def batches(self, columns: Sequence[str]) -> Iterator[Rows]:
+    def batches(self, columns: Sequence[str], where: Expression | None = None) -> Iterator[Rows]:
         for piece in self.pieces:
-            yield from piece.batches(columns)
+            yield from piece.batches(columns, where)
 
     def __str__(self) -> str:
         first, more = self.pieces[0], len(self.pieces) - 1

@@ -1,10 +1,11 @@
 """How a file's own columns become the catalog's: letter case, Hive keys and masks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
-from catsieve.catalog.source import Batch, Source, field
+from catsieve.catalog.source import Batch, Run, Source, field
+from catsieve.expression.values import from_arrow
 
 Keys = Mapping[str, pa.Scalar]
 
@@ -22,6 +23,14 @@ class Layout:
         self._keys = [name for name in keys if name.casefold() not in folded]
         self.schema = pa.schema([*fields, *(field(name, keys[name].type) for name in self._keys)])
         self.names: dict[str, str] = {}  # the files' own name for each column of the catalog
+
+    def bounds(
+        self, source: Source, keys: Keys, columns: Collection[str], start: int, stop: int
+    ) -> Iterator[Run]:
+        names = {self.names[name]: name for name in columns}
+        fixed = {own: from_arrow(pa.repeat(keys[own], 2)) for own in names if own in self._keys}
+        for first, last, stated in source.bounds(list(names), start, stop):
+            yield first, last, {names[own]: ends for own, ends in {**stated, **fixed}.items()}
 
     def read(
         self, source: Source, keys: Keys, columns: Sequence[str], start: int, stop: int

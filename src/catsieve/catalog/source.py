@@ -7,11 +7,13 @@ import pyarrow as pa
 
 from catsieve.catalog.files import File
 from catsieve.errors import JobError, suggestion
+from catsieve.expression.bounds import Bounds
 
 BATCH_ROWS = 65_536
 
 Arrays = dict[str, pa.Array]
 Batch = tuple[int, Arrays]  # with the number of rows, since a job may need no column at all
+Run = tuple[int, int, Bounds]
 
 # The type of a column, such as one of C++ objects, that no reader turns into Arrow.
 UNREADABLE = pa.large_list(pa.null())
@@ -32,6 +34,10 @@ class Source:
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
         """Yield the rows `[start, stop)`, each of which is a cut or an end of the file."""
         raise NotImplementedError
+
+    def bounds(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Run]:
+        """Split the rows into runs, each with the bounds that the file states for these columns."""
+        yield start, stop, {}
 
 
 def field(name: str, kind: pa.DataType, unit: object = None, note: str = "") -> pa.Field:

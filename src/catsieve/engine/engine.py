@@ -13,6 +13,7 @@ from catsieve.engine.placement import Placement
 from catsieve.engine.progress import Meter
 from catsieve.engine.tree import reduce_tree
 from catsieve.errors import RunError
+from catsieve.expression.tree import Expression
 from catsieve.passes.base import Starter, Sums, merge
 from catsieve.passes.scratch import Staging
 
@@ -60,10 +61,11 @@ class Engine:
         passes: dict[str, Starter],
         columns: Sequence[str],
         chunks: Sequence[Chunk],
+        where: Expression | None = None,
     ) -> Sums:
         """Run the passes over every chunk not yet done, and return the merged sums of each."""
         return reduce_tree(
-            self._partials(title, task.Scan(passes, columns, self._staging), chunks),
+            self._partials(title, task.Scan(passes, columns, where, self._staging), chunks),
             len(chunks),
             merge,
         )
@@ -89,9 +91,14 @@ class Engine:
                 yield left[at].index, sums
 
     def scan_one(
-        self, title: str, start: Starter, columns: Sequence[str], chunks: Sequence[Chunk]
+        self,
+        title: str,
+        start: Starter,
+        columns: Sequence[str],
+        chunks: Sequence[Chunk],
+        where: Expression | None = None,
     ) -> Sums:
-        return self.scan(title, {"it": start}, columns, chunks)["it"]
+        return self.scan(title, {"it": start}, columns, chunks, where)["it"]
 
     def each(self, title: str, function: Callable[[Any], _T], items: Sequence[Any]) -> list[_T]:
         results = {}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from catsieve.catalog.chunks import Chunk
 from catsieve.catalog.files import File, patiently
 from catsieve.errors import DataError, JobError, RunError
+from catsieve.expression.tree import Expression
 from catsieve.passes.base import Starter, Sums
 from catsieve.passes.scratch import Staging, writing
 
@@ -22,6 +23,7 @@ class Scan:
 
     starters: dict[str, Starter]
     columns: Sequence[str]
+    where: Expression | None  # a cut whose failing rows no pass looks at
     staging: Staging
 
     def __call__(self, chunk: Chunk) -> Sums:
@@ -30,7 +32,7 @@ class Scan:
     def _once(self, chunk: Chunk) -> Sums:
         passes = {name: start(chunk.index) for name, start in self.starters.items()}
         done, reported = 0, time.monotonic()
-        for rows in chunk.batches(self.columns):
+        for rows in chunk.batches(self.columns, self.where):
             try:
                 for one in passes.values():
                     one.add(rows)

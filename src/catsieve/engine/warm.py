@@ -3,6 +3,7 @@
 from importlib import import_module
 
 import numpy as np
+from distributed.versions import get_versions
 
 from catsieve.cube.sparse import Accumulator
 from catsieve.version import identity
@@ -10,6 +11,7 @@ from catsieve.version import identity
 
 def passes() -> None:
     identity()
+    get_versions()  # which each worker tells the scheduler
     for name in ("passes.count", "passes.weigh", "catalog.formats.parquet", "engine.task"):
         import_module(f"catsieve.{name}")
 

@@ -57,7 +57,6 @@ def main() -> None:
     os.dup2(2, 1)
 
     import dask
-    import distributed  # noqa: F401
 
     from catsieve.engine import warm
 

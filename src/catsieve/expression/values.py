@@ -75,7 +75,7 @@ class Values:
 
 NULL = Values(None)
 
-_DTYPES = {
+DTYPES = {
     pa.from_numpy_dtype(code).id: np.dtype(code)
     for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
 }
@@ -98,7 +98,7 @@ def from_arrow(array: pa.Array) -> Values:
     a dictionary's nulls into a category.
     """
     kind = array.type
-    if kind.id in _DTYPES:
+    if kind.id in DTYPES:
         return _primitive(array)
     if pa.types.is_null(kind):
         return NULL
@@ -124,7 +124,7 @@ def from_arrow(array: pa.Array) -> Values:
 
 def _primitive(array: pa.Array) -> Values:
     kind, (validity, buffer) = array.type, array.buffers()
-    buffer, dtype, first = buffer or pa.py_buffer(b""), _DTYPES[kind.id], array.offset
+    buffer, dtype, first = buffer or pa.py_buffer(b""), DTYPES[kind.id], array.offset
     if dtype.kind == "b":
         data = _bits(array, buffer)
     else:

@@ -124,7 +124,8 @@ def fit_sweights(engine: Engine, plan: SWeightsPlan, chunks: list[Chunk]) -> Fit
     tables = plan.tables | {n: _template(engine, n, one) for n, one in plan.templates.items()}
     observable, model = plan.observable, plan.section.model(tables)
     mixture, columns = model.mixture, columns_of(observable.expressions)
-    sums = engine.scan_one("Binning", partial(Moments, observable), columns, chunks)
+    scan = partial(engine.scan_one, columns=columns, chunks=chunks, where=observable.where)
+    sums = scan("Binning", partial(Moments, observable))
     binned = Binned(sums["moments"], mixture.low, mixture.high, sums["rows"]["used"])
     if binned.histograms[0].sum() <= 0:
         account = ", ".join(f"{count:,} {name}" for name, count in sums["rows"].items())
@@ -143,9 +144,7 @@ def fit_sweights(engine: Engine, plan: SWeightsPlan, chunks: list[Chunk]) -> Fit
                 )
         engine.checkpoints.depend_on(best.values)
         basis = Basis(mixture, best.values, plan.section.cows)
-        exact = engine.scan_one(
-            "Summing V⁻¹", partial(InverseCovariance, observable, basis), columns, chunks
-        )
+        exact = scan("Summing V⁻¹", partial(InverseCovariance, observable, basis))
         covariance = splot.covariance(exact["inverse"], list(mixture.shapes))
         after = best.stepped(best.likelihood.score_from(best.free, exact["ratios"]))
         if best.agrees(after, 0.01):

@@ -110,7 +110,8 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> Record:
     if plan.independence:
         passes["independence"] = checks.sampler(engine, plan.independence, plan.catalog, fitted)
 
-    sums = engine.scan("Weighing" if sweights else "Counting", passes, plan.columns, chunks)
+    where = None if sweights and sweights.keep else plan.where  # cut rows have kept columns too
+    sums = engine.scan("Weighing" if sweights else "Counting", passes, plan.columns, chunks, where)
 
     if fitted:
         record["sweights"] = fitted.record(sums, warnings)

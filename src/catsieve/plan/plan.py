@@ -9,6 +9,7 @@ from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File, absolute
 from catsieve.catalog.find import find
 from catsieve.errors import JobError
+from catsieve.expression.tree import Expression
 from catsieve.job.document import Document, JobLike
 from catsieve.job.job import Job
 from catsieve.job.read import ReadSection
@@ -28,6 +29,7 @@ class Plan:
     job: Job
     catalog: Catalog
     table: Any  # the catalog, if it is in memory
+    where: Expression | None
     sweights: SWeightsPlan | None
     selection: SelectionPlan | None
     agreement: AgreementPlan | None
@@ -145,4 +147,6 @@ def bind(document: Document, job: Job, catalog: Catalog, output: Folder | None, 
         bind_independence(binder, job.independence, where, sweights) if job.independence else None
     )
     catalog.refuse_empty()
-    return Plan(document, job, catalog, table, sweights, selection, agreement, independence, output)
+    return Plan(
+        document, job, catalog, table, where, sweights, selection, agreement, independence, output
+    )

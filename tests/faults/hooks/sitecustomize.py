@@ -42,8 +42,8 @@ def watched(scan, chunk, once=Scan._once):
     class Midway:
         index = chunk.index
 
-        def batches(self, columns):
-            yield from chunk.batches(columns)
+        def batches(self, *needs):
+            yield from chunk.batches(*needs)
             act()
 
     return once(scan, Midway())

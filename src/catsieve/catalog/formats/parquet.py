@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -14,12 +15,14 @@ from catsieve.catalog.source import (
     BATCH_ROWS,
     Arrays,
     Batch,
+    Run,
     Source,
     fact,
     field,
     flattened,
     leaves,
 )
+from catsieve.expression.values import DTYPES, Values
 
 
 @contextmanager
@@ -46,10 +49,35 @@ def describe(file: File, settings: object) -> Source:
     return Parquet(file, schema, footer.num_rows, list(accumulate(sizes[:-1])))
 
 
+def _ends(column: pq.ColumnChunkMetaData, kind: pa.DataType) -> Values | None:
+    """Return the least and greatest value of plain numbers, if their statistics can be trusted."""
+    known = column.statistics
+    plain = pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64())
+    # Some writers let a NaN in, and then the bounds mean nothing.
+    if not (plain and known and known.has_min_max and known.min <= known.max):
+        return None
+    return Values(np.array([known.min, known.max], DTYPES[kind.id]))
+
+
 class Parquet(Source):
-    def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
+    def _groups(self, start: int, stop: int) -> range:
         starts = [0, *self.cuts]
-        groups = range(bisect_left(starts, start), bisect_left(starts, stop))
+        return range(bisect_left(starts, start), bisect_left(starts, stop))
+
+    def bounds(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Run]:
+        with _open(self.file) as parquet:
+            footer = parquet.metadata
+        paths = [footer.schema.column(at).path for at in range(footer.num_columns)]
+        places = {name: paths.index(name) for name in columns if name in paths}
+        for group in map(footer.row_group, self._groups(start, stop)):
+            ends = {
+                n: _ends(group.column(at), self.schema.field(n).type) for n, at in places.items()
+            }
+            yield start, start + group.num_rows, {n: pair for n, pair in ends.items() if pair}
+            start += group.num_rows
+
+    def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
+        groups = self._groups(start, stop)
         with _open(self.file) as parquet:
             for batch in parquet.iter_batches(BATCH_ROWS, groups, columns, use_threads=False):
                 arrays: Arrays = {}
