@@ -164,9 +164,9 @@ def to_arrow(values: Values, length: int) -> pa.Array:
     if values.data is None:
         return pa.nulls(length)
     values = values.spread(length)
-    present = np.broadcast_to(values.present(), length)
+    present = values.present()
     if values.kind in "bU":
-        return pa.array(values.data, mask=~present)
+        return pa.array(values.data, mask=~np.broadcast_to(present, length))
     # `pa.array` would import pandas in every worker.
     validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
     buffers = [validity, pa.py_buffer(np.ascontiguousarray(values.data))]

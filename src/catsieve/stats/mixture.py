@@ -42,10 +42,13 @@ class Mixture:
 
     def gradient(self, x: Floats, values: Floats, densities: Floats) -> Floats:
         """Return the derivatives of Z = Σ N f, parameters by rows."""
-        rows = list(densities)
+        found = np.empty((len(values), len(x)))
+        found[: len(densities)] = densities
+        rows = iter(found[len(densities) :])
         for index, (shape, own) in enumerate(self.parts(values)):
-            rows += [values[index] * slope for slope in shape.gradient(x, own, densities[index])]
-        return np.stack(rows)
+            for slope in shape.gradient(x, own, densities[index]):
+                np.multiply(slope, values[index], out=next(rows))
+        return found
 
     def scales(self, values: Floats) -> Floats:
         """Return a change in each parameter that would alter the model markedly."""

@@ -45,7 +45,8 @@ class Basis:
         with np.errstate(all="ignore"):
             densities = self.mixture.densities(x, self.values)
             total = splot.weighted_sum(self.mixture.yields(self.values), densities)
-            ratios = self.mixture.gradient(x, self.values, densities) / total
+            ratios = self.mixture.gradient(x, self.values, densities)
+            ratios /= total
             scaled = self.functions(x, densities) / total if self.cows else ratios[: len(densities)]
         return scaled, ratios
 
@@ -73,7 +74,9 @@ class Weigher:
         with np.errstate(all="ignore"):
             densities = mixture.densities(x, values)
             total = splot.weighted_sum(mixture.yields(values), densities)
-            return splot.weighted_sum(self._summed, self.basis.functions(x, densities) / total)
+            scaled = self.basis.functions(x, densities)
+            scaled /= total
+            return splot.weighted_sum(self._summed, scaled)
 
     # The error of a bin's Σ u w is the root of Σ ψ² over all rows, where ψ is a row's influence:
     # its own weight if it is in the bin, and its pull on W and on the fitted parameters.

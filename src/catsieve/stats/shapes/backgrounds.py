@@ -23,7 +23,11 @@ class Exponential(Shape):
         slope, width = values[0], self.high - self.low
         fall = abs(slope) * width
         peak = (fall / -math.expm1(-fall) if fall else 1.0) / width
-        return peak * np.exp(slope * (x - (self.high if slope > 0 else self.low)))
+        found = x - (self.high if slope > 0 else self.low)
+        found *= slope
+        np.exp(found, out=found)
+        found *= peak
+        return found
 
     def gradient(self, x: Floats, values: Floats, density: Floats) -> list[Floats]:
         half = (self.high - self.low) / 2

@@ -41,7 +41,13 @@ class Gaussian(Peak):
     def density(self, x: Floats, values: Floats) -> Floats:
         mean, sigma = values
         mass = normal_mass((self.low - mean) / sigma, (self.high - mean) / sigma)
-        return np.exp(-0.5 * ((x - mean) / sigma) ** 2) / (sigma * math.sqrt(2 * math.pi) * mass)
+        # In place, since this runs for every row and a new array costs more than a product.
+        found = x - mean
+        found *= found
+        found *= -0.5 / sigma**2
+        np.exp(found, out=found)
+        found /= sigma * math.sqrt(2 * math.pi) * mass
+        return found
 
     def gradient(self, x: Floats, values: Floats, density: Floats) -> list[Floats]:
         mean, sigma = values
