@@ -134,10 +134,23 @@ def test_the_likelihood_ratio_catches_a_shape_that_varies_and_passes_a_valid_mix
         "sweights": toys.MODEL | {"weight": weight},
         "independence": {"variables": ["t", "pt", "is_signal"]},
     }
-    found = run(catalog, **job).independence
+    result = run(catalog, **job)
+    found, culprit = result.independence, "signal" if "widening" in fault else "background"
+    assert f'The shape of "{culprit}" changes' in result.summary()
     print(fault, weight, found["p_value"].tolist())
     assert found["verdict"].tolist() == ["dependent", "passed", "untested"]
     assert found.loc["pt", "cvm"] > 0.002  # the limit for one component does not apply
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict"), [({"widening": 2.5}, "dependent"), ({"steepening": 3}, "passed")]
+)
+def test_with_cows_only_the_other_components_are_tested(run, tmp_path, fault, verdict):
+    catalog = write(tmp_path, toys.rows(np.random.default_rng(1), size=5, **fault))
+    model = toys.MODEL | {"cows": {"background": 3}}
+    result = run(catalog, sweights=model, independence={"variables": ["t"]})
+    assert result.independence["verdict"].item() == verdict
+    assert not any("cows" in warning for warning in result.warnings)
 
 
 def test_fixed_shapes_are_tested_too(run, tmp_path):

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from bisect import bisect_right
 from collections import Counter
 from decimal import Decimal
@@ -137,3 +139,12 @@ def test_the_merge_tree_is_the_same_in_any_order_of_arrival(order):
     assert tree(order) == tree(sorted(order))
     leaves = tree(order).replace("(", "").replace(")", "").split()
     assert leaves == [str(index) for index in sorted(order)]
+
+
+def test_compiled_loops_load_without_the_compiler():
+    code = (
+        "import sys, numpy; from catsieve.cube.sky import Sky; "
+        "print(Sky(5).from_icrs(*numpy.array([[10.0], [20.0]]))[0], 'scipy.linalg' in sys.modules)"
+    )
+    *_, cached = (subprocess.check_output([sys.executable, "-c", code], text=True) for _ in "ab")
+    assert cached.split() == [str(healpy.ang2pix(32, 10, 20, nest=True, lonlat=True)), "False"]

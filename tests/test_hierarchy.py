@@ -92,7 +92,11 @@ def test_a_cells_own_counts_are_not_in_its_prior():
 def test_shards_and_the_order_of_queries_change_nothing():
     grid, n, k, _ = sky("striped", 0.5)
     whole = counted(grid, n, k).with_prior("hierarchical").estimator
-    split = counted(grid, n, k, [0, 5, 700, 2049]).with_prior("hierarchical").estimator
+    split = (
+        counted(grid, n, k, [0, 5, 6, 700, 1024, 1500, 2049, 3000])
+        .with_prior("hierarchical")
+        .estimator
+    )
     keys = np.arange(grid.size)
     np.testing.assert_allclose(split.mean(keys), whole.mean(keys), atol=1e-5)
     few = np.array([9_000, 3, 20_481])
@@ -149,6 +153,19 @@ def test_a_job_stores_its_prior(run, tmp_path, small_chunks, monkeypatch):
         strength = table["mean"] * (1 - table["mean"]) / table["variance"] - 1 - table["n"]
         share = table["n"][strength > table["n"] + 1e-6].sum() / table["n"].sum()
         assert f"{share:.1%}" in one.summary()
+
+
+def test_a_prior_that_predicts_far_from_the_count_is_a_warning(run, tmp_path):
+    catalog = write(tmp_path, stars(3_000, 1))
+    result = run(catalog, **RVS)
+    table = result.subsample().table()
+    predicted = (table["n"] * (table["k"] + 1) / (table["n"] + 2)).sum()
+    (warning,) = result.warnings
+    assert (
+        f"sum to {predicted:,.0f} over the parent, where there are {table['k'].sum():,}" in warning
+    )
+    for change in ({"prior": "hierarchical"}, {"sky": None, "axes": {}}):
+        assert not run(catalog, **RVS | {"selection": RVS["selection"] | change}).warnings
 
 
 def test_too_many_bins_are_refused_before_the_scan(tmp_path):

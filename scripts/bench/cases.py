@@ -14,8 +14,8 @@ from astropy.coordinates import SkyCoord
 from ruamel.yaml import YAML
 
 import catsieve
-from bench import catalogs
-from bench.measure import race
+from bench import catalogs, model
+from bench.measure import race, warm
 from bench.peers import HIGH, LOW
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
@@ -89,7 +89,7 @@ def cube(setup: Setup, rows: int = 400_000_000) -> None:
         "Polars": setup.peer("polars_cube", catalog),
         "decoding alone": setup.peer("decode", catalog),
     }
-    race(commands, setup.rounds)
+    race(commands, setup.rounds, catalog)
     setup.check_cube("cube", totals, "duckdb_cube", "polars_cube")
 
 
@@ -100,6 +100,7 @@ def galactic(setup: Setup, rows: int = 400_000_000) -> None:
     race(
         {"catsieve": ours, "dask.dataframe and healpy": setup.peer("dask_galactic", catalog)},
         setup.rounds,
+        catalog,
     )
     setup.check_cube("cube", totals, "dask_galactic")
 
@@ -110,7 +111,9 @@ def hats(setup: Setup, rows: int = 400_000_000) -> None:
     job = shipped("dr3_rvs.yaml", catalog)
     job["selection"]["sky"] = {"order": 5}
     race(
-        {"catsieve": setup.job("cube", job), "LSDB": setup.peer("lsdb_cube", catalog)}, setup.rounds
+        {"catsieve": setup.job("cube", job), "LSDB": setup.peer("lsdb_cube", catalog)},
+        setup.rounds,
+        catalog,
     )
     setup.check_cube("cube", totals, "lsdb_cube")
 
@@ -120,7 +123,7 @@ def subsamples(setup: Setup, rows: int = 400_000_000) -> None:
     catalog, totals = catalogs.stars(setup.data, rows)
     one, ten = (shipped("dr3_rvs_icrs.yaml", catalog) for _ in range(2))
     ten["selection"]["subsamples"] |= {f"v{v}": f"radial_velocity > {v}" for v in range(0, 90, 10)}
-    race({"ten": setup.job("ten", ten), "one": setup.job("one", one)}, setup.rounds)
+    race({"ten": setup.job("ten", ten), "one": setup.job("one", one)}, setup.rounds, catalog)
     setup.check_cube("ten", totals)
 
 
@@ -135,7 +138,9 @@ def scaling(setup: Setup, rows: int = 400_000_000) -> None:
         for n in (2, 1)
         for size, job in jobs.items()
     }
-    two, two_small, one, one_small = race(commands, setup.rounds).values()
+    two, two_small, one, one_small = race(
+        commands, setup.rounds, *(job["catalog"] for job in jobs.values())
+    ).values()
     # The difference between two sizes is the scan, without the start and the stop.
     ratio = (one.seconds - one_small.seconds) / (two.seconds - two_small.seconds)
     print(f"  The scan is {ratio:.2f} times as fast on two workers as on one.")
@@ -146,7 +151,7 @@ def weights(setup: Setup, rows: int = 100_000_000) -> None:
     """Fit, weigh and write, against hep_ml.splot, which is handed the true model."""
     catalog, totals = catalogs.masses(setup.data, rows)
     ours = setup.job("splot", _splot(catalog))
-    race({"catsieve": ours, "hep_ml": setup.peer("hep_ml_weights", catalog)}, setup.rounds)
+    race({"catsieve": ours, "hep_ml": setup.peer("hep_ml_weights", catalog)}, setup.rounds, catalog)
     setup.check_weights("splot", totals, "hep_ml_weights", 30 / rows**0.5)
 
 
@@ -157,6 +162,7 @@ def fit(setup: Setup, rows: int = 5_000_000) -> None:
     race(
         {"catsieve": ours, "iminuit and sweights": setup.peer("sweights_weights", catalog)},
         setup.rounds,
+        catalog,
     )
     setup.check_weights("splot", totals, "sweights_weights", 1 / rows**0.5)
 
@@ -258,5 +264,17 @@ def small_files(setup: Setup, rows: int = 10_000_000) -> None:
     print(f"  {len(chunks) + len(os.listdir(setup.work / str(rows) / 'counts')):,} tasks.")
 
 
-_ALL = (cube, galactic, hats, subsamples, scaling, weights, fit, start, billion)
+def workers(setup: Setup, rows: int = 100_000_000) -> None:
+    """The cost of a task and of a merge, and from those a model of time on many workers."""
+    stars, masses = (make(setup.data, rows)[0] for make in (catalogs.stars, catalogs.masses))
+    for name, job in (("cube", shipped("dr3_rvs_icrs.yaml", stars)), ("sWeights", _splot(masses))):
+        warm(job["catalog"])
+        costs = model.measure(job, setup.work)
+        print(f"  {name}: {costs}")
+        for size in (10**9, 10**10):
+            times = (f"{n:,}: {costs.seconds(size, n):.0f} s" for n in (2, 10, 100, 1_000))
+            print(f"    modelled for {size:,} rows, by workers: {', '.join(times)}")
+
+
+_ALL = (cube, galactic, hats, subsamples, scaling, weights, fit, start, billion, workers)
 CASES = {case.__name__: case for case in (*_ALL, one_file, small_files, fine, queries)}

@@ -1,7 +1,6 @@
 """Seeded catalogs for the benchmark. Each is made once, and its totals are kept beside it."""
 
 import json
-import os
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -67,14 +66,6 @@ def _part(path: Path, *arguments) -> dict[str, int]:
     return totals
 
 
-def _cached(folder: Path) -> Path:
-    """Flush a catalog and read it once, so that the first command pays for neither."""
-    os.sync()
-    for path in folder.rglob("*.parquet"):
-        path.read_bytes()
-    return folder
-
-
 def _made(folder: Path, rows: int, make, *options) -> tuple[Path, dict[str, int]]:
     record = folder.with_suffix(".json")
     if not record.exists():
@@ -94,7 +85,7 @@ def _made(folder: Path, rows: int, make, *options) -> tuple[Path, dict[str, int]
             ]
             totals = sum((Counter(part.result()) for part in parts), Counter())
         record.write_text(json.dumps(totals))
-    return _cached(folder), json.loads(record.read_text())
+    return folder, json.loads(record.read_text())
 
 
 def stars(home: Path, rows: int, *, positions: bool = False) -> tuple[Path, dict[str, int]]:
@@ -170,7 +161,7 @@ def hats(home: Path, rows: int) -> tuple[Path, dict[str, int]]:
             "hats_col_ra=ra\nhats_col_dec=dec\nhats_col_healpix=_healpix_29\nhats_col_healpix_order=29\n"
         )
         record.write_text(json.dumps(totals))
-    return _cached(folder), json.loads(record.read_text())
+    return folder, json.loads(record.read_text())
 
 
 def _masses(path: Path, index: int, files: int, rows: int) -> dict[str, int]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -42,11 +43,20 @@ def once(command: Sequence[object]) -> Cost:
     return Cost(end - start, total / 1e9, largest / 1e9)
 
 
-def race(commands: Mapping[str, Sequence[object]], rounds: int) -> dict[str, Cost]:
+def warm(*catalogs: Path) -> None:
+    """Read files into the page cache, which may have dropped them during the command before."""
+    for path in (path for catalog in catalogs for path in catalog.rglob("*.parquet")):
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+
+
+def race(commands: Mapping[str, Sequence[object]], rounds: int, *catalogs: Path) -> dict[str, Cost]:
     """Run the commands in turn, and print each one's median time and the first's ratio to it."""
     runs: dict[str, list[Cost]] = {name: [] for name in commands}
     for _ in range(rounds):
         for name, command in commands.items():
+            warm(*catalogs)
             runs[name].append(once(command))
     costs = {
         name: Cost(

@@ -11,7 +11,7 @@ class Scope:
     """The catalog's columns and, in front of them, the job's own."""
 
     def __init__(self, columns: Iterable[str], hint: str = "") -> None:
-        self._hint = hint
+        self.hint = hint  # for when a name is not there
         self._names: dict[str, Expression | JobError] = {name: Column(name) for name in columns}
 
     def define(self, name: str, expression: Expression) -> None:
@@ -28,7 +28,8 @@ class Scope:
         if len(matches) > 1:
             raise JobError(f'"{name}" could mean {quoted(matches)}. Write it in its exact case.')
         if not matches:
-            mend = f"{suggestion(name, self._names)} {self._hint}".strip()
+            usable = [n for n, found in self._names.items() if not isinstance(found, JobError)]
+            mend = f"{suggestion(name, usable)} {self.hint}".strip()
             raise JobError(f'the catalog has no column "{name}". {mend}')
         if isinstance(found := self._names[matches[0]], JobError):
             raise found

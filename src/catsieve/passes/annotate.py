@@ -59,7 +59,7 @@ class Annotate:
         self._annotation = annotation
         self._part = PartWriter(staging, "", index, annotation.keep)
         self._waiting: list[Rows] = []
-        self._rows = 0
+        self._rows = self._weighed = 0
         self._statuses = {
             name: np.zeros(len(annotation.statuses), int) for name in annotation.subsamples
         }
@@ -94,10 +94,17 @@ class Annotate:
             own = {name: array.slice(first, rows.length) for name, array in columns.items()}
             if annotation.sweights:
                 observable, weigher = annotation.sweights
-                own |= arrays(weigher, observable.sample(rows).weighed(weigher)[0])
+                sample = observable.sample(rows)
+                own |= arrays(weigher, sample.weighed(weigher)[0])
+                self._weighed += len(sample.x)
             self._part.add(rows, own, origin(rows))
             first += rows.length
 
     def finish(self) -> Sums:
         self._flush()
-        return {"files": self._part.finish(), "rows": self._rows, "statuses": self._statuses}
+        return {
+            "files": self._part.finish(),
+            "rows": self._rows,
+            "weighed": self._weighed,
+            "statuses": self._statuses,
+        }

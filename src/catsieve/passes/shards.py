@@ -6,7 +6,7 @@ the whole cube, and a catalog partitioned by HEALPix is hardly merged at all.
 """
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -20,6 +20,8 @@ from catsieve.catalog.files import reading
 from catsieve.cube.grid import Grid
 from catsieve.cube.sparse import Cube
 from catsieve.passes.scratch import Staging
+from catsieve.stats import beta
+from catsieve.stats.arrays import Floats
 
 SHARD_CELLS = 1 << 20  # of the chunks' cubes, before they merge
 _MARKS = 64
@@ -77,10 +79,12 @@ def plan(outlines: Sequence[Outline], grid: Grid) -> list[Shard]:
     ]
 
 
-def reduce(staging: Staging, strength: float, shard: Shard) -> dict[str, Any]:
-    """Write one shard of the result, and return its entry for `result.json`.
+def reduce(
+    staging: Staging, priors: Mapping[str, tuple[float, float]], shard: Shard
+) -> tuple[dict[str, Any], dict[str, Floats]]:
+    """Write one shard of the result.
 
-    That counts the rows in cells where a prior of this `strength`, α + β, outweighs them.
+    Return its entry for `result.json` and, while it is at hand, each fixed prior's pull on it.
     """
     parts = []
     for chunk in shard.chunks:
@@ -93,9 +97,9 @@ def reduce(staging: Staging, strength: float, shard: Shard) -> dict[str, Any]:
     data = encode(cube)
     with staging.write(staging.result / name) as draft:
         draft.write_bytes(data)
+    entry = {"file": name, "crc32": zlib.crc32(data), "start": shard.start, "cells": len(cube)}
     n = cube.sums["n"]
-    facts = {"start": shard.start, "cells": len(cube), "dominated": int(n[n < strength].sum())}
-    return {"file": name, "crc32": zlib.crc32(data), **facts}
+    return entry, {own: beta.pull(n, cube.sums[f"k_{own}"], *pair) for own, pair in priors.items()}
 
 
 def encode(cube: Cube) -> pa.Buffer:

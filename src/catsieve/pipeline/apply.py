@@ -34,29 +34,25 @@ def _bind(
     document = Document.of(job.to_json(), f"the job of {result.path}")
     binder = Binder(Document.of({}, "--column"), catalog, dict(columns))
     binder.document = document
+    binder.scope.hint = "To supply it from another, add --column NAME=EXPRESSION."
     binder.define_if_possible(
         {name: text for name, text in job.columns.items() if name not in columns}
     )
     locator = sweights = None
     subsamples, taken = {}, [*ORIGIN]
-    try:
-        if section := job.selection:
-            ids = section.sky and section.sky.source_id
-            if section.sky and ids and (columns.keys() & {"ra", "dec"} or not binder.knows(ids)):
-                by_position = section.sky.model_copy(update={"source_id": None})
-                section = section.model_copy(update={"sky": by_position})
-            locator = bind_locator(binder, section)
-            for name, sf in result.selection.items():
-                subsamples[name] = partial(sf.estimator.describe, level=level)
-                taken += [f"{name}_{suffix}" for suffix in SUFFIXES]
-        if job.sweights:
-            where = binder.where(job.where, ("where",))
-            sweights = bind_observable(binder, job.sweights, where), result.sweights.weigher
-            taken += sweights[1].columns
-    except JobError as error:
-        raise JobError(
-            f"{error} If the catalog has it by another name: --column NAME=EXPRESSION."
-        ) from error
+    if section := job.selection:
+        ids = section.sky and section.sky.source_id
+        if section.sky and ids and (columns.keys() & {"ra", "dec"} or not binder.knows(ids)):
+            by_position = section.sky.model_copy(update={"source_id": None})
+            section = section.model_copy(update={"sky": by_position})
+        locator = bind_locator(binder, section)
+        for name, sf in result.selection.items():
+            subsamples[name] = partial(sf.estimator.describe, level=level)
+            taken += [f"{name}_{suffix}" for suffix in SUFFIXES]
+    if job.sweights:
+        where = binder.where(job.where, ("where",))
+        sweights = bind_observable(binder, job.sweights, where), result.sweights.weigher
+        taken += sweights[1].columns
     annotation = Annotation(locator, subsamples, STATUSES, sweights, binder.kept(keep, (), taken))
     converted = columns_of(locator.place.expressions) if locator and locator.place else []
     for name in columns_of(annotation.expressions):
@@ -104,6 +100,8 @@ def apply(
         for name, counts in sums["statuses"].items():
             found = (f"{n:,} {status}" for n, status in zip(counts, STATUSES, strict=True) if n)
             notes.append(f"{name}: {', '.join(found)}")
+        if annotation.sweights:
+            notes.append(f"sWeights: {sums['weighed']:,} rows have them, and the rest are null")
         return {"rows": sums["rows"], "notes": notes, "result": str(stored.path), "level": level}
 
     settings = ["apply", stored.record, keep, columns, read, level]

@@ -7,7 +7,7 @@ import numpy as np
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.chunks import Chunk
 from catsieve.engine.engine import Engine
-from catsieve.errors import DataError
+from catsieve.errors import DataError, quoted
 from catsieve.passes.base import Starter, Sums
 from catsieve.passes.checks import Distribution, Draw
 from catsieve.pipeline.fitting import Fitted
@@ -118,11 +118,20 @@ def independence(
             "rows": int(known.sum()),
             "sampled": len(x) < sums["rows"],
         }
+        mend = ""
         if fitted and plan.has_model:
             best, weights = fitted.best, None if fitted.binned.is_even else u[known]
-            ratio, ndf, p_value = slices.likelihood_ratio(
-                best.model, best.values, x[known], weights, variable[known]
+            test = partial(
+                slices.likelihood_ratio, best.model, best.values, x[known], weights, variable[known]
             )
+            section = fitted.plan.section
+            tested = [one for one in section.components if one not in section.cows]
+            ratio, ndf, p_value = test(tested)
+            if p_value < _DEPENDENT:
+                varying = [one for one in tested if test([one])[2] < _DEPENDENT]
+                mend = f" The shape of {quoted(varying)} changes with it." if varying else ""
+                mend += " Fit ranges of it apart"
+                mend += "." if section.cows else "; or, if only a background changes, use `cows`."
             found |= {"test": "likelihood ratio", "statistic": ratio if ndf else None, "ndf": ndf}
         else:
             p_value = ordered.p_value()
@@ -138,7 +147,6 @@ def independence(
                 "verdict": "dependent" if p_value < _DEPENDENT else "passed",
             }
         if found["verdict"] == "dependent":
-            mend = " `cows` can mend a background that changes with it." if plan.has_model else ""
             warnings.append(f'"{name}" depends on the observable (p = {p_value:.1g}).{mend}')
         record[name] = found
     return record

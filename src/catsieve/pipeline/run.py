@@ -116,9 +116,9 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> Record:
     if fitted:
         record["sweights"] = fitted.record(sums, warnings)
     if selection:
-        record["selection"] = finish_selection(selection, sums["count"], lists, engine, staging)
-        if not record["selection"]["rows"]["used"]:
-            warnings.append("no row lies in the grid. Check `where` and the axes.")
+        record["selection"] = finish_selection(
+            selection, sums["count"], lists, engine, staging, warnings
+        )
     if plan.agreement:
         record["agreement"] = checks.agreement(
             engine, plan.agreement, chunks, sums["agreement"], fitted

@@ -41,7 +41,8 @@ def _verdicts(record: Record) -> Iterator[tuple[str, str]]:
     selection = record.get("selection", {})
     for name, rows in selection.get("prior_dominates", {}).items():
         share = rows / max(selection["rows"]["used"], 1)
-        yield "note", f"For {name}, {share:.1%} of the rows are in cells where the prior dominates."
+        prior = "the prior, learnt from the cells around," if selection["priors"] else "the prior"
+        yield "note", f"For {name}, {share:.1%} of the rows are in cells where {prior} dominates."
 
 
 def _yaml(job: dict[str, Any]) -> str:

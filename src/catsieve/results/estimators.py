@@ -104,10 +104,9 @@ class Bayesian(Estimator):
             "status": _status(keys, n == 0),
         }
 
-    def dominated(self, index: int) -> int:
-        """Return the rows of a shard that are in cells where the prior outweighs the counts."""
-        cells = self._cells(index, self.cube.shard(index).keys)
-        return int(cells["n"][cells["alpha"] + cells["beta"] > cells["n"]].sum())
+    def pull(self, index: int) -> Floats:
+        """Return the prior's `beta.pull` on a shard."""
+        return beta.pull(**self._cells(index, self.cube.shard(index).keys))
 
 
 @dataclass(frozen=True)

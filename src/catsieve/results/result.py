@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from catsieve.cube.sparse import WEIGHT_SUMS
 from catsieve.errors import DataError, JobError, UnknownNameError, quoted, suggestion
-from catsieve.hierarchy.prior import Counts, Hierarchy
 from catsieve.job.job import Job
 from catsieve.job.selection import SelectionSection, prior_shapes
 from catsieve.plots import splot
 from catsieve.results.estimators import Estimator, Weighted, bayesian
 from catsieve.results.folder import RECORD, Folder, Record
 from catsieve.results.selection import SelectionFunction
-from catsieve.results.store import StoredCube, read_checked
+from catsieve.results.store import StoredCube, read_prior
 from catsieve.results.summary import summary
 from catsieve.results.sweights import SWeights
 
@@ -29,11 +28,7 @@ class _Subsamples(dict[str, SelectionFunction]):
         raise UnknownNameError(f'there is no subsample "{name}". {suggestion(str(name), self)}')
 
 
-def _stored_prior(folder: Path, entry: dict[str, Any], counts: Counts) -> Hierarchy:
-    return Hierarchy.from_bytes(counts, read_checked(folder, entry))
-
-
-def estimators(folder: Path, section: SelectionSection, record: Record) -> dict[str, Estimator]:
+def _estimators(folder: Path, section: SelectionSection, record: Record) -> dict[str, Estimator]:
     """Return the estimator of each subsample, given the `selection` part of a record."""
     cube = StoredCube(section.grid(), folder, record["shards"])
     if section.weight is not None:
@@ -46,7 +41,7 @@ def estimators(folder: Path, section: SelectionSection, record: Record) -> dict[
             cube,
             {"n": "n", "k": f"k_{name}"},
             prior_shapes(section.prior),
-            partial(_stored_prior, folder, record["priors"].get(name)),
+            partial(read_prior, folder, record["priors"].get(name)),
         )
         for name in section.subsamples
     }
@@ -66,7 +61,8 @@ class Result:
 
     def _part(self, name: str) -> Record:
         if name not in self.record:
-            raise JobError(f"{self.path} has no `{name}` section.")
+            weights = " Its sWeights are Parquet files, in weights/." * ("sweights" in self.record)
+            raise JobError(f"{self.path} has no `{name}` section.{weights}")
         return self.record[name]
 
     @cached_property
@@ -80,7 +76,7 @@ class Result:
         origins |= {(str(self.path), None)}
         return _Subsamples(
             (name, SelectionFunction(name, one, dict(record["rows"]), record["units"], origins))
-            for name, one in estimators(self.path, self.job.selection, record).items()
+            for name, one in _estimators(self.path, self.job.selection, record).items()
         )
 
     @cached_property

@@ -1,4 +1,4 @@
-"""A stored cube, read a shard at a time."""
+"""A stored cube, read a shard at a time, and its learnt priors."""
 
 import zlib
 from collections.abc import Sequence
@@ -13,9 +13,10 @@ from catsieve.cube.grid import Grid
 from catsieve.cube.sharded import ShardedCube
 from catsieve.cube.sparse import Cube
 from catsieve.errors import DataError
+from catsieve.hierarchy.prior import Counts, Hierarchy
 
 
-def read_checked(folder: Path, entry: dict[str, Any]) -> bytes:
+def _checked(folder: Path, entry: dict[str, Any]) -> bytes:
     """Return the bytes of a result's file, if they are those that its record describes."""
     path = folder / entry["file"]
     with reading(str(path)):
@@ -28,11 +29,15 @@ def read_checked(folder: Path, entry: dict[str, Any]) -> bytes:
     return data
 
 
+def read_prior(folder: Path, entry: dict[str, Any], counts: Counts) -> Hierarchy:
+    return Hierarchy.from_bytes(counts, _checked(folder, entry))
+
+
 class StoredCube(ShardedCube):
     def __init__(self, grid: Grid, folder: Path, shards: Sequence[dict[str, Any]]) -> None:
         super().__init__(grid, [shard["start"] for shard in shards])
         self._folder, self._shards = folder, shards
 
     def load(self, index: int) -> Cube:
-        data = pa.BufferReader(read_checked(self._folder, self._shards[index]))
+        data = pa.BufferReader(_checked(self._folder, self._shards[index]))
         return Cube.from_arrow(pq.ParquetFile(data).read(use_threads=False))

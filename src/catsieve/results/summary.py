@@ -66,7 +66,10 @@ def _selection(section: SelectionSection, record: Record) -> list[str]:
     )
     if section.weight is None:
         named = f"Beta({prior.alpha}, {prior.beta})" if isinstance(prior, BetaPrior) else prior
-        lines.append(f"  Prior: {named or 'uniform'}")
+        learnt = ", so it is the cells around that dominate a sparse one" * (
+            prior == "hierarchical"
+        )
+        lines.append(f"  Prior: {named or 'uniform'}{learnt}")
     last = "efficiency" if section.weight else "rows where the prior dominates"
     table = [["subsample", "n", "k", "k/n", last]]
     for name in section.subsamples:
@@ -151,5 +154,7 @@ def _sweights(section: SWeightsSection, record: Record) -> list[str]:
         *aligned([["V", *names], *matrix]),
         "",
         f"  χ²/ndf: {checks['chi2']:.1f}/{checks['ndf']}{p_value}",
-        f"  Each row's weights sum to {total} within {checks['weight_sum_deviation']:.1e}",
+        f"  Each row's weights sum to {total} within {checks['weight_sum_deviation']:.1e}"
+        + (", which for `cows` shows how well the model fits" if section.cows else ""),
+        "  The folder weights/ has them for each input row, with nulls for those not used",
     ]

@@ -1,6 +1,7 @@
 """The Beta posterior of a probability, after k successes in n trials."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,12 @@ def mean(alpha: Floats, beta: Floats) -> Floats:
 def variance(alpha: Floats, beta: Floats) -> Floats:
     total = alpha + beta
     return alpha * beta / (total**2 * (total + 1))
+
+
+def pull(n: Any, k: Any, alpha: Any, beta: Any) -> Floats:
+    """Return the rows in cells where the prior outweighs them, and the successes predicted."""
+    strength = alpha + beta
+    return np.array([n[n < strength].sum(), np.sum(n * (k + alpha) / (n + strength))])
 
 
 def interval(alpha: Floats, beta: Floats, level: float) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
 """Do the shapes change with a variable? Shared against per-slice shapes, by likelihood ratio."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -90,9 +90,17 @@ def _pseudo_inverse(matrix: Floats) -> Floats:
 
 
 def likelihood_ratio(
-    model: Model, values: Floats, x: Floats, u: Floats | None, variable: Floats
+    model: Model,
+    values: Floats,
+    x: Floats,
+    u: Floats | None,
+    variable: Floats,
+    tested: Collection[str],
 ) -> tuple[float, int, float]:
-    """Return −2 ln λ, its degrees of freedom and its p-value; NaN if nothing can be compared."""
+    """Return −2 ln λ, its degrees of freedom and its p-value; NaN if nothing can be compared.
+
+    Components other than those `tested` may change from slice to slice on both sides of the ratio.
+    """
     model, start = _loosened(model, values)
     span, components = (model.mixture.low, model.mixture.high), list(model.mixture.shapes)
     cuts = np.unique(np.quantile(variable, np.arange(1, SLICES) / SLICES, method="inverted_cdf"))
@@ -117,9 +125,11 @@ def likelihood_ratio(
         clear = (best > _CLEAR * errors)[shared.places[:, : len(components)]]
         owners = [components.index(name.partition(".")[0]) for name in model.free]
         # The first clear slice keeps the shared parameters, along with those that are not clear.
-        apart = _Joint(
-            parts, places(is_yield | (clear & (np.cumsum(clear, axis=0) > 1))[:, owners])
-        )
+        movable = clear & (np.cumsum(clear, axis=0) > 1)
+        if (allowed := movable & [name not in tested for name in components]).any():
+            each, shared = best[shared.places], _Joint(parts, places(is_yield | allowed[:, owners]))
+            best = minimise(shared, shared.spread(each))
+        apart = _Joint(parts, places(is_yield | movable[:, owners]))
         first = apart.spread(best[shared.places])
         if not (ndf := len(first) - len(best)):
             return np.nan, 0, np.nan

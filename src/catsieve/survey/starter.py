@@ -164,7 +164,7 @@ def _selection(sample: Sample) -> list[str]:
         *_grid(sample, axes),
         "  subsamples:",
         f"    {_subsample(sample, sample.numbers)}",
-        "  prior: uniform  # hierarchical is better where cells hold few rows",
+        "  prior: hierarchical  # or uniform, which drags cells of few rows toward a half",
     ]
 
 

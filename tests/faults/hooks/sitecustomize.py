@@ -49,10 +49,10 @@ def watched(scan, chunk, once=Scan._once):
     return once(scan, Midway())
 
 
-def reduce(staging, strength, shard, plain=shards.reduce):
+def reduce(staging, priors, shard, plain=shards.reduce):
     if (FAULT.get("in"), shard.index) == ("Merge", 1):
         act()
-    return plain(staging, strength, shard)
+    return plain(staging, priors, shard)
 
 
 def counted(move, moves=iter(range(10**6))):  # noqa: B008
