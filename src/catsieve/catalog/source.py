@@ -9,7 +9,7 @@ from catsieve.catalog.files import File
 from catsieve.errors import JobError, suggestion
 from catsieve.expression.bounds import Bounds
 
-BATCH_ROWS = 65_536
+BATCH_ROWS = 131_072
 
 Arrays = dict[str, pa.Array]
 Batch = tuple[int, Arrays]  # with the number of rows, since a job may need no column at all

@@ -24,6 +24,8 @@ from catsieve.catalog.source import (
 )
 from catsieve.expression.values import DTYPES, Values
 
+_BATCH_CELLS = 1 << 22
+
 
 @contextmanager
 def _open(file: File) -> Iterator[pq.ParquetFile]:
@@ -78,8 +80,9 @@ class Parquet(Source):
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
         groups = self._groups(start, stop)
+        size = min(BATCH_ROWS, _BATCH_CELLS // (len(columns) + 1))
         with _open(self.file) as parquet:
-            for batch in parquet.iter_batches(BATCH_ROWS, groups, columns, use_threads=False):
+            for batch in parquet.iter_batches(size, groups, columns, use_threads=False):
                 arrays: Arrays = {}
                 for name, array in zip(batch.schema.names, batch.columns, strict=True):
                     arrays |= flattened(name, array)

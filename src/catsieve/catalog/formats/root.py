@@ -25,7 +25,7 @@ try:
 except ImportError as error:
     raise missing_extra("reading ROOT files", "root") from error
 
-_STEP = 8 * BATCH_ROWS  # baskets that straddle a step are unpacked twice, so steps are long
+_STEP = 4 * BATCH_ROWS  # baskets that straddle a step are unpacked twice, so steps are long
 _TABLES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 
 
