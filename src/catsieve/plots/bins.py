@@ -71,6 +71,6 @@ def plot_plane(sf: "SelectionFunction", x: str, y: str, ax: Any) -> Any:
     mesh = ax.pcolormesh(
         *edges, mean.T if next(iter(axes)) == x else mean, cmap=scale("viridis"), vmin=0, vmax=1
     )
-    ax.figure.colorbar(mesh, ax=ax, label=f"{estimated(sf)}; grey is empty")
+    ax.figure.colorbar(mesh, ax=ax, label=f"{estimated(sf)}; grey has no value")
     ax.set_title(plain(sf.name))
     return ax

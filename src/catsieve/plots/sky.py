@@ -71,7 +71,7 @@ def _draw(ax: Any, view: View, image: Floats, label: str, **look: Any) -> None:
             annotation_clip=False,
         )
     ax.set_xlabel(
-        f"{view.caption}; grey is empty", fontsize="small", labelpad=16 if view.reach else 4
+        f"{view.caption}; grey has no value", fontsize="small", labelpad=16 if view.reach else 4
     )
     ax.figure.colorbar(shown, cax=ax.inset_axes((1.03, 0.05, 0.05 / width, 0.9)), label=label)
 

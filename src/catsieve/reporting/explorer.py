@@ -82,6 +82,8 @@ def explorer(functions: Mapping[str, SelectionFunction]) -> dict[str, Any]:
         notes.append(
             f"The maps are drawn at order {sky.order - drop}; the result has order {sky.order}."
         )
+    if isinstance(first.estimator, LearntPrior):
+        notes.append("An empty cell near data has its neighbours' estimate; the map of n shows it.")
     pixels = np.unique(dots[dots >= 0])
     bins, interest, strides = _shown_bins(first, len(pixels), len(functions))
     axes = []
