@@ -65,6 +65,7 @@ def test_the_tutorials(tmp_path, monkeypatch):
     assert known["corrected"] == pytest.approx(len(known["stars"]), rel=0.02)
     assert known["naive"] < 0.7 * known["true"]
     assert known["sweighted"] == pytest.approx(known["true"], rel=0.01)
+    assert known["stored"] == pytest.approx(known["sweighted"])
     assert set(known["result"].independence["verdict"]) == {"passed"}
 
 
