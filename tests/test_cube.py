@@ -107,6 +107,23 @@ def test_the_quick_routine_equals_healpy_on_borders_and_poles(frame, order):
     assert np.array_equal(sky.from_icrs(lon, lat), expected)
 
 
+@pytest.mark.parametrize("order", [0, 3, 9, 20])
+@pytest.mark.parametrize("frame", ["icrs", "galactic"])
+def test_runs_of_nearby_rows_equal_healpy(frame, order):
+    rng, sky = np.random.default_rng(order), Sky(order, frame)
+    lon, lat = healpy.vec2ang(rng.normal(size=(6_000, 3)), lonlat=True)
+    lat[:1_000] = rng.choice([-1, 1], 1_000) * (90 - rng.exponential(60 / 2**order, 1_000) % 90)
+    # Each run has one row far from the rest, in any direction, to find where the bound is weakest.
+    steps = 60 / 2**order * 10 ** rng.uniform(-2, 0, (6_000, 1)) * rng.normal(size=(2, 6_000, 1))
+    moved = rng.integers(0, 64, (6_000, 1)) == np.arange(64)
+    lon, lat = (np.array([lon, lat])[:, :, None] + steps * moved).reshape(2, -1)[:, :-7]
+    lon[rng.integers(0, len(lon), 200)] = np.nan
+    good = (np.abs(lon) <= 360) & (np.abs(lat) <= 90)
+    expected = np.where(np.isnan(lon), MISSING, OUTSIDE)
+    expected[good] = sky._by_healpy(lon[good], lat[good], rotate=frame == "galactic")
+    assert np.array_equal(sky.from_icrs(lon, lat), expected)
+
+
 def test_a_key_that_would_overflow_is_refused():
     with pytest.raises(JobError, match="64-bit key"):
         Grid(Sky(29), (Bins("x", (0, 1, 2, 3)),))

@@ -5,7 +5,7 @@ import os
 
 import pytest
 from bench import toys
-from helpers import COIN, ROOT, stored_bytes, write
+from helpers import COIN, PEAK, ROOT, masses, stored_bytes, write
 from numpy.random import default_rng
 
 import catsieve
@@ -13,6 +13,7 @@ from catsieve import DataError, JobError
 from catsieve.catalog import files
 from catsieve.catalog.formats.parquet import Parquet
 from catsieve.engine import batch
+from catsieve.engine.checkpoints import Step
 
 
 @pytest.fixture
@@ -128,3 +129,26 @@ def test_a_wrong_cluster_file(tmp_path, line, words):
     (tmp_path / "c.yaml").write_text(f"type: slurm\njobs: 1\ncores: 1\nmemory: 1GB\n{line}")
     with pytest.raises(JobError, match=words):
         batch.read_cluster(tmp_path / "c.yaml")
+
+
+def test_the_run_flushes_what_local_workers_wrote_before_it_counts_on_it(
+    run, tmp_path, small_chunks, monkeypatch
+):
+    flushed, plain, save = set(), os.fsync, Step.save
+
+    def fsync(number):
+        flushed.add(os.fstat(number).st_ino)
+        plain(number)
+
+    def checked(step, index, sums):
+        save(step, index, sums)
+        names = [name for own in sums.values() for name in own.get("files", ())]
+        assert {(step.staging.root / name).stat().st_ino for name in names} <= flushed
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(Step, "save", checked)
+    catalog = write(tmp_path, masses(1), [4_000])
+    result = run(catalog, workers=1, sweights=PEAK, selection={"subsamples": {"s": "is_signal"}})
+    files = [path for path in result.path.rglob("*") if path.is_file()]
+    assert len(files) == 4
+    assert {path.stat().st_ino for path in files} <= flushed

@@ -131,7 +131,13 @@ def _partition(folder: Path, order: int, pixel: int, rows: int) -> dict[str, int
     index = healpy.ang2pix(
         2**29, table["ra"].to_numpy(), table["dec"].to_numpy(), nest=True, lonlat=True
     )
-    path = folder / "dataset" / f"Norder={order}" / f"Dir={pixel // 10_000 * 10_000}" / f"Npix={pixel}.parquet"
+    path = (
+        folder
+        / "dataset"
+        / f"Norder={order}"
+        / f"Dir={pixel // 10_000 * 10_000}"
+        / f"Npix={pixel}.parquet"
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     pq.write_table(table.add_column(0, "_healpix_29", [index]), path, use_dictionary=False)
     return totals

@@ -1,7 +1,7 @@
 """A compiled HEALPix routine that is several times as fast as healpy's, and defers to it.
 
-It has no branch and calls no library, so the compiler does several rows at once. It is good to
-about 1e-15, and marks any position within 1e-12 of a pixel's border for healpy to decide.
+Its steps have no branch and call no library, so the compiler does several rows at once. It is good
+to about 1e-15, and marks any position within 1e-12 of a pixel's border for healpy to decide.
 """
 
 import math
@@ -14,7 +14,10 @@ from catsieve.expression.values import Ints
 from catsieve.stats.arrays import Floats, read_only
 
 _MARGIN = 1e-12
-_BLOCK = 1_000  # rows that stay in the fastest cache from one step to the next
+# The place within a face changes by under 1.5 of its sides in a radian, anywhere on the sphere.
+_STEEPEST = 1.6
+_RUN = 32
+_BLOCK = 30 * _RUN  # rows that stay in the fastest cache from one step to the next
 # Taylor's series in the square, nine terms at a time.
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(9))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(9))
@@ -90,9 +93,12 @@ def _strips(work: Floats, count: int) -> None:
 
 @compiled
 def _places(work: Floats, count: int, side: float) -> None:
-    """Turn the strips into the place within a face, and the face; -1 if it is near a border."""
-    first, second, third = work[0], work[1], work[2]
-    room = 0.5 - _MARGIN * side
+    """Turn the strips into the place within a face, the face, and the room to the nearest border.
+
+    The face is -1 if that room is within the margin.
+    """
+    first, second, third, rooms = work[0], work[1], work[2], work[3]
+    width = 1 / side
     for row in range(count):
         turn, size, z = first[row], second[row], third[row]
         # The pixel is where a rising and a falling strip cross, counted in sides of a face.
@@ -101,8 +107,9 @@ def _places(work: Floats, count: int, side: float) -> None:
         down = (quarter + 1 - turn) * size if polar else 0.5 + turn + 0.75 * z
         up_face, down_face = np.floor(up), np.floor(down)
         i, j = (up - up_face) * side, (down - down_face) * side
-        clear = (abs(i - np.floor(i) - 0.5) < room) & (abs(j - np.floor(j) - 0.5) < room)
-        clear &= abs(abs(z) - 2 / 3) > _MARGIN
+        off_i, off_j = abs(i - np.floor(i) - 0.5), abs(j - np.floor(j) - 0.5)
+        rooms[row] = room = (0.5 - (off_i if off_i > off_j else off_j)) * width
+        clear = (room > _MARGIN) & (abs(abs(z) - 2 / 3) > _MARGIN)
         i, j = np.floor(i if clear else 0.0), np.floor(j if clear else 0.0)
         belt = 4 + up_face - 4 * np.floor(up_face / 4)
         face = belt if up_face == down_face else (up_face if up_face < down_face else down_face + 8)
@@ -125,19 +132,71 @@ def _numbers(longitude: Floats, latitude: Floats, work: Floats, order: int, pixe
 
 
 @compiled
-def _in_blocks(
+def _one_by_one(
     longitude: Floats, latitude: Floats, rotation: Floats, order: int, work: Floats, pixels: Ints
 ) -> None:
-    for start in range(0, len(pixels), _BLOCK):
-        lon, lat = longitude[start : start + _BLOCK], latitude[start : start + _BLOCK]
-        _directions(lon, lat, rotation, work)
-        _strips(work, len(lon))
-        _places(work, len(lon), float(1 << order))
-        _numbers(lon, lat, work, order, pixels[start : start + _BLOCK])
+    """Find the pixels of a few rows, and leave the room around each in `work[3]`."""
+    _directions(longitude, latitude, rotation, work)
+    _strips(work, len(pixels))
+    _places(work, len(pixels), float(1 << order))
+    _numbers(longitude, latitude, work, order, pixels)
+
+
+@compiled
+def _mark_spread(longitude: Floats, latitude: Floats, rooms: Floats, known: Ints) -> None:
+    """Forget the pixel of each run in which a row might be past a border, or out of range."""
+    for run in range(len(known)):
+        first = np.uint64(run * _RUN)
+        lon, lat = longitude[run * _RUN + _RUN // 2], latitude[run * _RUN + _RUN // 2]
+        reach = min(np.degrees(rooms[run] - _MARGIN) / _STEEPEST, 90 - abs(lat))
+        # The most that a degree of longitude is worth within that reach, as cos x ≤ 1 − 4x²/π².
+        ring = 1 - (max(abs(lat) - reach, 0.0) / 90) ** 2
+        near = 0
+        for step in range(_RUN):
+            row = first + np.uint64(step)
+            square = ((longitude[row] - lon) * ring) ** 2 + (latitude[row] - lat) ** 2
+            near += (square < reach**2) & (abs(longitude[row]) <= 360)
+        known[run] = known[run] if near == _RUN else UNDECIDED
+
+
+@compiled
+def _in_runs(
+    longitude: Floats,
+    latitude: Floats,
+    known: Ints,
+    rotation: Floats,
+    order: int,
+    work: Floats,
+    pixels: Ints,
+) -> None:
+    start = 0
+    while start < len(pixels):
+        stop = start
+        while stop < min(start + _BLOCK, len(pixels)) and (
+            stop // _RUN == len(known) or known[stop // _RUN] < 0
+        ):
+            stop += _RUN
+        if stop == start:
+            stop += _RUN
+            for row in range(np.uint64(start), np.uint64(stop)):
+                pixels[row] = known[start // _RUN]
+        else:
+            rows = slice(start, stop)
+            _one_by_one(longitude[rows], latitude[rows], rotation, order, work, pixels[rows])
+        start = stop
 
 
 def nested(longitude: Floats, latitude: Floats, rotation: Floats, order: int) -> Ints:
-    """Return the NESTED pixels of positions in degrees, after a rotation (Górski et al. 2005)."""
-    pixels, work = np.empty(len(longitude), np.int64), np.empty((3, _BLOCK))
-    _in_blocks(read_only(longitude), read_only(latitude), rotation, order, work, pixels)
+    """Return the NESTED pixels of positions in degrees, after a rotation (Górski et al. 2005).
+
+    Most catalogs are sorted on the sky, so a run of rows that all lie nearer to its middle one than
+    that does to any border takes its pixel with no more work.
+    """
+    longitude, latitude, runs = read_only(longitude), read_only(latitude), len(longitude) // _RUN
+    lons, lats = (read_only(one[_RUN // 2 :: _RUN][:runs]) for one in (longitude, latitude))
+    known, work = np.empty(runs, np.int64), np.empty((4, runs))
+    _one_by_one(lons, lats, rotation, order, work, known)
+    _mark_spread(longitude, latitude, work[3], known)
+    pixels = np.empty(len(longitude), np.int64)
+    _in_runs(longitude, latitude, known, rotation, order, np.empty((4, _BLOCK)), pixels)
     return pixels

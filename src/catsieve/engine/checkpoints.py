@@ -21,7 +21,11 @@ class Step:
     staging: Staging
     folder: Path
 
+    def _files(self, sums: Sums) -> list[Path]:
+        return [self.staging.root / name for own in sums.values() for name in own.get("files", ())]
+
     def save(self, index: int, sums: Sums) -> None:
+        self.staging.secure(self._files(sums))
         arrays: list[Any] = []
 
         def encode(value: Any) -> Any:
@@ -46,8 +50,7 @@ class Step:
                 )
         except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
             return None
-        names = (name for own in sums.values() for name in own.get("files", ()))
-        return sums if all((self.staging.root / name).exists() for name in names) else None
+        return sums if all(path.exists() for path in self._files(sums)) else None
 
 
 class Checkpoints:

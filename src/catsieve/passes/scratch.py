@@ -1,7 +1,7 @@
 """Where workers put files, so that a task may run twice, or be cut off, and do no harm."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,10 +26,14 @@ class Staging:
 
     Every file starts as a draft in the attempt's own folder. That goes when the attempt ends, so
     a task that outlives it can neither begin a file nor finish one.
+
+    A file must be on the disk before a checkpoint or a result counts on it. Workers that are
+    `local` share the run's page cache, so the run waits for that and they go on to their next task.
     """
 
     root: Path
     attempt: Path
+    local: bool = False
 
     @property
     def result(self) -> Path:
@@ -63,21 +67,31 @@ class Staging:
         draft = self.draft()
         with writing(path):
             yield draft
-            settle(draft, path)
+            self.settle(draft, path)
+
+    def settle(self, draft: Path, path: Path) -> None:
+        """Give a complete draft its name."""
+        if not self.local:
+            _sync(draft)
+        draft.replace(path)
+
+    def secure(self, paths: Iterable[Path]) -> None:
+        """Wait until these files are on the disk, unless `settle` does."""
+        for path in paths if self.local else ():
+            with writing(path):
+                _sync(path)
 
 
 def start_flush(draft: Path) -> None:
-    """Have the disk take what is written so far, so that `settle` need not wait for all of it."""
+    """Have the disk take what is written so far, so that less is left to wait for."""
     if hasattr(os, "posix_fadvise"):
         with draft.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def settle(draft: Path, path: Path) -> None:
-    """Give a complete draft its name, after its bytes have reached the disk."""
-    with draft.open("r+b") as file:
+def _sync(path: Path) -> None:
+    with path.open("r+b") as file:
         os.fsync(file.fileno())
-    draft.replace(path)
 
 
 @contextmanager
@@ -88,5 +102,6 @@ def replacing(path: Path, *, overwrite: bool) -> Iterator[Path]:
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".catsieve-", dir=path.parent) as folder:
-            yield Path(folder, path.name)
-            settle(Path(folder, path.name), path)
+            yield (draft := Path(folder, path.name))
+            _sync(draft)
+            draft.replace(path)

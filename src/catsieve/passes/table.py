@@ -12,7 +12,7 @@ from catsieve.errors import DataError
 from catsieve.expression.tree import Column, Expression, Rows
 from catsieve.expression.values import Values, to_arrow
 from catsieve.passes.base import Sums
-from catsieve.passes.scratch import Staging, settle, start_flush, writing
+from catsieve.passes.scratch import Staging, start_flush, writing
 
 _GROUP_ROWS = 1 << 19
 _GROUP_BYTES = 64 << 20
@@ -118,7 +118,7 @@ class PartWriter:
             path = self._staging.result / self._names[-1]
             with writing(path):
                 self._writer.close()
-                settle(Path(self._writer.where), path)
+                self._staging.settle(Path(self._writer.where), path)
         self._writer, self._written = None, 0
 
     def finish(self) -> list[str]:

@@ -25,7 +25,7 @@ def produce(
     if not overwrite and folder.holds(fingerprint):
         folder.tidy()
         return False
-    with folder.staging(fingerprint, overwrite=overwrite) as staging:
+    with folder.staging(fingerprint, overwrite=overwrite, local=bool(placement.nursery)) as staging:
         with engines.start(placement, staging, chunks) as engine:
             record = work(engine, staging)
         folder.publish(staging, record | {"fingerprint": fingerprint})

@@ -111,14 +111,16 @@ class Folder:
             )
 
     @contextmanager
-    def staging(self, fingerprint: str | None, *, overwrite: bool) -> Iterator[Staging]:
+    def staging(
+        self, fingerprint: str | None, *, overwrite: bool, local: bool = False
+    ) -> Iterator[Staging]:
         """Yield a place to build the result in, with what an earlier attempt finished.
 
         After a failure that another attempt may get past, the finished chunks stay.
         """
         key = hashlib.sha256(f"{identity()} {fingerprint or os.urandom(16).hex()}".encode())
         root = self._work / f"run-{key.hexdigest()[:24]}"
-        staging = Staging(root, self._work / f"attempt-{os.urandom(8).hex()}")
+        staging = Staging(root, self._work / f"attempt-{os.urandom(8).hex()}", local)
         with self._locked():
             self._finish_swap()
             self.refuse_to_replace(overwrite=overwrite)
@@ -152,8 +154,10 @@ class Folder:
         paths = sorted(path for path in staging.result.rglob("*") if path.is_file())
         files = {path.relative_to(staging.result).as_posix(): path.stat().st_size for path in paths}
         whole = {"catsieve_format": FORMAT, **record, "files": files}
+        staging.secure(paths)
         with staging.write(staging.result / self._record) as draft:
             draft.write_text(json.dumps(whole, indent=1, allow_nan=False))
+            staging.secure([draft])
         try:
             self.refuse_to_replace(overwrite=True)  # files may have been saved there meanwhile
         except JobError as error:
