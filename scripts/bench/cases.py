@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 import catsieve
 from bench import catalogs, model
-from bench.measure import race, warm
+from bench.measure import Output, race, warm
 from bench.peers import HIGH, LOW
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
@@ -30,11 +30,13 @@ class Setup:
     def job(self, name: str, job: dict, workers: int = 2) -> list[object]:
         """Return the command that runs a job into `work / name`."""
         path = self.work / f"{name}.yaml"
-        path.write_text(json.dumps(job | {"output": name}, default=str))
-        return [sys.executable, "-m", "catsieve", "run", path, "--workers", workers, "--overwrite"]
+        path.write_text(json.dumps(job, default=str))
+        options = "--workers", workers, "--output", Output(self.work / name)
+        return [sys.executable, "-m", "catsieve", "run", path, *options]
 
     def peer(self, name: str, catalog: Path) -> list[object]:
-        return [sys.executable, "-m", "bench.peers", name, catalog, self.work / f"{name}.parquet"]
+        output = Output(self.work / f"{name}.parquet")
+        return [sys.executable, "-m", "bench.peers", name, catalog, output]
 
     def check_cube(self, name: str, totals: dict[str, int], *peers: str) -> None:
         record = catsieve.open(self.work / name).record["selection"]

@@ -1,6 +1,7 @@
 """The time and the memory of whole commands."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -12,6 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+
+class Output(str):
+    """The word of a command that names what it writes."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,9 @@ def once(command: Sequence[object]) -> Cost:
     # Python must keep its bytecode, as it does for any installed package.
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryFile("w+") as log:
+        # Neither side is timed deleting what its last round wrote.
+        for path in (word for word in command if isinstance(word, Output)):
+            shutil.rmtree(path) if os.path.isdir(path) else Path(path).unlink(missing_ok=True)
         os.sync()  # or it would wait for what the command before left unwritten
         start = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)

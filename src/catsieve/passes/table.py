@@ -76,7 +76,12 @@ class PartWriter:
         """Add a batch, with these columns on either side of the kept ones."""
         kept = {name: one.array(rows) for name, one in self._keep.items()}
         arrays = {**before, **kept, **after}
-        fields = [self._keep[n].field if n in kept else (n, a.type) for n, a in arrays.items()]
+        fields = [
+            self._keep[name].field
+            if name in kept
+            else pa.field(name, array.type, name not in ORIGIN)
+            for name, array in arrays.items()
+        ]
         self._waiting.append(
             pa.RecordBatch.from_arrays([*arrays.values()], schema=pa.schema(fields))
         )

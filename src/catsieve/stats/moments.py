@@ -29,9 +29,11 @@ def moments(
     With weights there are three such sets, for u > 0, u < 0 and u², since a spread needs weights
     of one sign. If `sums` are given, they are added to.
     """
-    place = (x - low) * (BINS / (high - low))
-    bins = np.minimum(place.astype(np.int64), BINS - 1)
-    d = place - bins
+    d = x - low
+    d *= BINS / (high - low)
+    bins = d.astype(np.int64)
+    np.minimum(bins, BINS - 1, out=bins)
+    d -= bins
     sets = [np.ones(len(x))] if u is None else [np.maximum(u, 0), np.maximum(-u, 0), u * u]
     sums = np.zeros((len(sets), 3, BINS)) if sums is None else sums
     for own, amount in zip(sums, sets, strict=True):
