@@ -3,6 +3,7 @@
 import functools
 import gc
 import json
+import logging
 import math
 import re
 import sys
@@ -23,7 +24,7 @@ def _say(text: str, *, err: bool = False) -> None:
     click.echo(_CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text), err=err)
 
 
-_debug = click.option("--debug", is_flag=True, help="Show the traceback of an error.")
+_debug = click.option("--debug", is_flag=True, help="Show tracebacks, and the libraries' logs.")
 _workers = click.option(
     "--workers",
     type=click.IntRange(0),
@@ -302,6 +303,9 @@ def start() -> None:
     # Loading the libraries makes a million objects that stay. The collector would walk them over
     # and over, and once more at the exit, for a third of a short job's time.
     gc.set_threshold(200_000)
+    # When a connection breaks, Dask, Tornado and asyncio log tracebacks that would bury our error.
+    if "--debug" not in sys.argv:
+        logging.disable()
     try:
         main(prog_name="catsieve")
     finally:

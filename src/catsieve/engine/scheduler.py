@@ -9,6 +9,7 @@ from typing import Any
 
 import dask
 from distributed import Client, LocalCluster
+from distributed.utils import silence_logging_cmgr
 
 from catsieve.engine.nursery import LOOPBACK, NO_HTTP, QUIET
 from catsieve.errors import RunError, missing_extra
@@ -29,6 +30,8 @@ def own_scheduler(
         settings[_TTL] = "60 s"
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(settings))
+        # The cluster's own silence ends before its last connections have closed.
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
         try:
             cluster = LocalCluster(
                 n_workers=0,
