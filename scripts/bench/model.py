@@ -43,7 +43,7 @@ class Costs:
         return f"{self.fixed:.1f} s fixed, {', '.join(each)}"
 
 
-def _run(job: dict, work: Path, workers: int) -> tuple[catsieve.Result, Counter]:
+def _run(job: dict, work: Path) -> tuple[catsieve.Result, Counter]:
     """Return the result, and the seconds of the whole run, its own CPU, its scans and merging."""
     spent = Counter()
 
@@ -60,9 +60,7 @@ def _run(job: dict, work: Path, workers: int) -> tuple[catsieve.Result, Counter]
 
     start, cpu = time.perf_counter(), time.process_time()
     with timed("scan"), timed("each"):
-        result = catsieve.run(
-            job, output=work / "model", workers=workers, overwrite=True, progress=False
-        )
+        result = catsieve.run(job, output=work / "model", workers=2, overwrite=True, progress=False)
     spent.update(whole=time.perf_counter() - start, cpu=time.process_time() - cpu)
     return result, spent
 
@@ -72,15 +70,15 @@ def measure(job: dict, work: Path) -> Costs:
     rows = pq.read_table(job["catalog"] / "part.0.parquet")[: 100 * _TINY_TASKS]
     pq.write_table(rows, tiny := work / "tiny.parquet", row_group_size=100)
     small = job | {"catalog": tiny}
-    _run(small, work, 2)  # which loads the libraries
-    _, one = _run(small, work, 2)
+    _run(small, work)  # which loads the libraries
+    _, one = _run(small, work)
     with patch.object(chunks, "CHUNK_ROWS", 100):
-        _, many = _run(small, work, 2)
+        _, many = _run(small, work)
 
     start = time.perf_counter()
     catalog = catsieve.check(job).catalog
     planning = time.perf_counter() - start
-    result, spent = _run(job, work, 2)
+    result, spent = _run(job, work)
     shards = len(result.record.get("selection", {}).get("shards", ()))
     return Costs(
         one["whole"],

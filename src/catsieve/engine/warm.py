@@ -17,5 +17,5 @@ def passes() -> None:
 
 
 def kernels() -> None:
-    """Run one loop, since most of numba loads only then."""
+    """Run one loop, since numba's runtime loads only then."""
     Accumulator({"k": np.int64}, 1).add(np.zeros(1, np.int64), {"k": np.ones(1, np.bool_)})

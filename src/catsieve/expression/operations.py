@@ -146,7 +146,8 @@ def _and(*conditions: Values) -> Values:
 
 
 def _is_null(x: Values) -> Values:
-    return Values(~x.present()).spread(len(x.data)) if np.ndim(x.data) else Values(~x.present())
+    missing = Values(~x.present())
+    return missing.spread(len(x.data)) if np.ndim(x.data) else missing
 
 
 def _equal(left: Values, right: Values) -> Values:

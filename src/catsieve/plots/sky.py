@@ -15,12 +15,15 @@ from catsieve.stats.arrays import Floats
 if TYPE_CHECKING:
     from catsieve.results.selection import SelectionFunction
 
-# Each quantity's label and colour scale.
-QUANTITIES = {
-    "mean": ("probability", "viridis"),
-    "error": ("uncertainty (standard deviation)", "magma"),
-    "n": ("rows in the cell, n", "plasma"),
-}
+SCALES = {"mean": "viridis", "error": "magma", "n": "plasma"}
+
+
+def labels(sf: "SelectionFunction") -> dict[str, str]:
+    return {
+        "mean": estimated(sf),
+        "error": "uncertainty (standard deviation)",
+        "n": "rows in the cell, n",
+    }
 
 
 def quantities(columns: Mapping[str, Any]) -> dict[str, Floats]:
@@ -29,8 +32,8 @@ def quantities(columns: Mapping[str, Any]) -> dict[str, Floats]:
 
 
 def _image(sf: "SelectionFunction", view: View, quantity: str, axes: Mapping[str, Any]) -> Floats:
-    if quantity not in QUANTITIES:
-        raise JobError(f'there is no quantity "{quantity}". {suggestion(quantity, QUANTITIES)}')
+    if quantity not in SCALES:
+        raise JobError(f'there is no quantity "{quantity}". {suggestion(quantity, SCALES)}')
     if sf.grid.sky is None:
         raise JobError("this result has no `sky`.")
     pixels = view.pixels(sf.grid.sky)
@@ -87,15 +90,8 @@ def plot_sky(
         "error": colors.Normalize(0, top or 1),
         "n": colors.LogNorm(1, max(top, 10)),
     }
-    ax, (label, name) = axes_or_new(ax, (5.6, 4.8) if view.reach else (8, 4)), QUANTITIES[quantity]
-    _draw(
-        ax,
-        view,
-        image,
-        estimated(sf) if quantity == "mean" else label,
-        cmap=scale(name),
-        norm=norms[quantity],
-    )
+    ax = axes_or_new(ax, (5.6, 4.8) if view.reach else (8, 4))
+    _draw(ax, view, image, labels(sf)[quantity], cmap=scale(SCALES[quantity]), norm=norms[quantity])
     ax.set_title(plain(": ".join(filter(None, [sf.name, _title(sf, axes)]))))
     return ax
 

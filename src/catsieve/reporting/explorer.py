@@ -11,8 +11,7 @@ from matplotlib import colormaps, colors
 from numpy.typing import NDArray
 
 from catsieve.expression.values import Ints
-from catsieve.plots.bins import estimated
-from catsieve.plots.sky import QUANTITIES, quantities
+from catsieve.plots.sky import SCALES, labels, quantities
 from catsieve.plots.style import EMPTY
 from catsieve.plots.view import View
 from catsieve.results.estimators import LearntPrior, Tabulated
@@ -113,11 +112,11 @@ def explorer(functions: Mapping[str, SelectionFunction]) -> dict[str, Any]:
         "notes": notes,
         "scales": [
             {
-                "label": estimated(first) if key == "mean" else label,
+                "label": labels(first)[key],
                 "ticks": ticks[key],
                 "colours": [EMPTY, *map(colors.to_hex, colormaps[name](np.linspace(0, 1, 255)))],
             }
-            for key, (label, name) in QUANTITIES.items()
+            for key, name in SCALES.items()
         ],
         "data": {
             "shape": dots.shape,
