@@ -9,8 +9,9 @@ from catsieve.cube.grid import Grid
 from catsieve.cube.sharded import ShardedCube
 from catsieve.cube.sky import Sky
 from catsieve.cube.sparse import Cube
-from catsieve.results.estimators import bayesian
-from catsieve.results.selection import SelectionFunction
+from catsieve.selection.cellmap import CellMap
+from catsieve.selection.estimators import bayesian
+from catsieve.selection.function import SelectionFunction
 
 RATES = {
     "smooth": lambda x, y, z, g: expit(-3 * g + 1.2 * z + 0.8 * x * y),
@@ -35,7 +36,7 @@ class Split(ShardedCube):
 def counted(grid, n, k, pixels=(0,)):
     keys = np.flatnonzero(n)
     cube = Split(grid, Cube(keys, {"n": n[keys], "k": k[keys]}), pixels)
-    return SelectionFunction("s", bayesian(cube, {"n": "n", "k": "k"}, (1, 1)), {})
+    return SelectionFunction(CellMap("s", bayesian(cube, {"n": "n", "k": "k"}, (1, 1))))
 
 
 def sky(kind, density, order=4, bins=10, seed=0):

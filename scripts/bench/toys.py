@@ -54,7 +54,7 @@ def run(table: dict, job: dict, home: str) -> catsieve.Result:
     )
 
 
-def toy(weighted: bool, seed: int) -> dict[str, float]:
+def toy(weighted: bool, seed: int, *, checks: bool = True) -> dict[str, float]:
     """Return, for each quantity, whether its 68% interval covers the truth, or else its p-value."""
     rng = np.random.default_rng([seed, weighted])
     data, simulation = rows(rng), rows(rng)
@@ -75,6 +75,8 @@ def toy(weighted: bool, seed: int) -> dict[str, float]:
         },
         "independence": {"variables": ["pt"]},
     }
+    if not checks:
+        del job["agreement"], job["independence"]
     with TemporaryDirectory() as home:
         result, found = run(table, job, home), {}
         sw, histogram = result.sweights, result.sweights.histogram("pt")
@@ -87,6 +89,8 @@ def toy(weighted: bool, seed: int) -> dict[str, float]:
         for truth, sf in zip(EFFICIENCIES, result.selection.values(), strict=True):
             cell = sf.estimate().iloc[0]
             found[f"efficiency {truth}"] = cell["low"] <= truth <= cell["high"]
+        if not checks:
+            return found
         found["p, agreement"] = result.agreement["p_value"].item()
         found["p, likelihood ratio"] = result.independence["p_value"].item()
         if not weighted:

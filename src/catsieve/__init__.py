@@ -7,13 +7,13 @@ from catsieve.errors import CatsieveError, DataError, FitError, JobError, RunErr
 from catsieve.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from catsieve.pipeline.apply import apply
-    from catsieve.pipeline.convert import convert
-    from catsieve.pipeline.run import check, run
+    from catsieve.app.apply import apply
+    from catsieve.app.convert import convert
+    from catsieve.app.result import Result, open
+    from catsieve.app.run import check, run
     from catsieve.reporting.report import report
-    from catsieve.results.result import Result, open
-    from catsieve.results.selection import SelectionFunction
-    from catsieve.results.sweights import SWeights
+    from catsieve.selection.function import SelectionFunction
+    from catsieve.sweights.result import SWeights
 
 __all__ = [
     "CatsieveError",
@@ -35,15 +35,15 @@ __all__ = [
 
 # Imported on first use, so that `catsieve --help` and each worker start quickly.
 _HOMES = {
-    "apply": "pipeline.apply",
-    "check": "pipeline.run",
-    "convert": "pipeline.convert",
-    "run": "pipeline.run",
+    "apply": "app.apply",
+    "check": "app.run",
+    "convert": "app.convert",
+    "run": "app.run",
     "report": "reporting.report",
-    "open": "results.result",
-    "Result": "results.result",
-    "SelectionFunction": "results.selection",
-    "SWeights": "results.sweights",
+    "open": "app.result",
+    "Result": "app.result",
+    "SelectionFunction": "selection.function",
+    "SWeights": "sweights.result",
 }
 
 

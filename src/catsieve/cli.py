@@ -21,7 +21,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def _say(text: str, *, err: bool = False) -> None:
     """Print text whose names come from users' files, and so must not steer the terminal."""
-    click.echo(_CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text), err=err)
+    click.echo(_CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text), err=err)
 
 
 _debug = click.option("--debug", is_flag=True, help="Show tracebacks, and the libraries' logs.")
@@ -128,7 +128,7 @@ def _command(function: Callable[..., None]) -> click.Command:
 @_read
 def inspect(catalog: tuple[str, ...], read: dict[str, Any] | None) -> None:
     """Print the files, rows, columns, types and units of CATALOG."""
-    from catsieve.survey.inspect import inspect
+    from catsieve.starter.inspect import inspect
 
     _say(inspect(catalog, read))
 
@@ -139,7 +139,7 @@ def inspect(catalog: tuple[str, ...], read: dict[str, Any] | None) -> None:
 @_read
 def init(kind: str, catalog: tuple[str, ...], read: dict[str, Any] | None) -> None:
     """Print a commented starter job for CATALOG."""
-    from catsieve.survey.starter import starter
+    from catsieve.starter.jobs import starter
 
     _say(starter(kind, catalog, read))
 
@@ -153,7 +153,7 @@ def init(kind: str, catalog: tuple[str, ...], read: dict[str, Any] | None) -> No
 @_overwrite
 def convert(source: tuple[str, ...], folder: str, **options: Any) -> None:
     """Copy the catalog SOURCE to checksummed, well-sized Parquet files in DIR."""
-    from catsieve.pipeline.convert import convert
+    from catsieve.app.convert import convert
 
     _say(str(convert(source, folder, **options)))
 
@@ -161,8 +161,8 @@ def convert(source: tuple[str, ...], folder: str, **options: Any) -> None:
 @_command
 @click.argument("job")
 def check(job: str) -> None:
-    """Validate JOB against its catalog and print the plan, without a scan."""
-    from catsieve.plan.plan import make_plan
+    """Validate JOB against its catalog's columns, and print the plan."""
+    from catsieve.app.plan import make_plan
 
     _say(str(make_plan(job)))
 
@@ -172,14 +172,15 @@ def check(job: str) -> None:
 @_placement
 @click.option("--output", metavar="DIR", help="Write here, and not to the job's `output`.")
 @_overwrite
-def run(job: str, output: str | None, overwrite: bool, **where: Any) -> None:
+def run(job: str, output: str | None, overwrite: bool, **options: Any) -> None:
     """Run JOB and print the summary of its result."""
-    from catsieve.engine.placement import placed
+    from catsieve.app.workers import ready
+    from catsieve.engine.launch.placement import Placement
 
-    with placed(**where) as placement:
-        from catsieve.pipeline.producing import UP_TO_DATE
-        from catsieve.pipeline.run import execute
-        from catsieve.plan.plan import make_plan
+    with ready(Placement(**options)) as placement:
+        from catsieve.app.plan import make_plan
+        from catsieve.app.producing import UP_TO_DATE
+        from catsieve.app.run import execute
 
         result, computed = execute(make_plan(job, output), placement, overwrite=overwrite)
     _say(result.summary())
@@ -192,7 +193,7 @@ def run(job: str, output: str | None, overwrite: bool, **where: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print the whole record, as JSON.")
 def show(result: str, as_json: bool) -> None:
     """Print the summary of a stored RESULT."""
-    from catsieve.results.result import open
+    from catsieve.app.result import open
 
     opened = open(result)
     _say(json.dumps(opened.record, indent=1) if as_json else opened.summary())
@@ -218,7 +219,7 @@ def apply(
     result: str, catalog: tuple[str, ...], definitions: tuple[str, ...], **options: Any
 ) -> None:
     """Write the probabilities and sWeights of RESULT for each row of CATALOG."""
-    from catsieve.pipeline.apply import apply
+    from catsieve.app.apply import apply
 
     columns = {name.strip(): text for name, _, text in (d.partition("=") for d in definitions)}
     _say(str(apply(result, catalog, columns=columns, **options)))
@@ -244,7 +245,7 @@ def export(
     **options: Any,
 ) -> None:
     """Write a selection function of RESULT as NetCDF, HEALPix FITS, CSV or ROOT."""
-    from catsieve.results.result import open
+    from catsieve.app.result import open
 
     sf = open(result).subsample(subsample)
     sf = sf if order is None else sf.with_order(order)
@@ -281,9 +282,9 @@ def report(result: str, **options: Any) -> None:
 @_command
 def schema() -> None:
     """Print the JSON Schema of a job file, for an editor."""
-    from catsieve.job.job import Job
+    from catsieve.app.job import job_type
 
-    _say(json.dumps(Job.model_json_schema(), indent=1))
+    _say(json.dumps(job_type().model_json_schema(), indent=1))
 
 
 @_command

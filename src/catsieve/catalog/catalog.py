@@ -11,27 +11,27 @@ import pyarrow as pa
 
 from catsieve.catalog import formats, hive
 from catsieve.catalog.chunks import Chunk, Piece, group, spans
-from catsieve.catalog.files import File, is_remote, patiently, reading
+from catsieve.catalog.files import File, Hats, is_remote, patiently, reading
 from catsieve.catalog.find import find
-from catsieve.catalog.hats import Hats
-from catsieve.catalog.layout import Keys, Layout
+from catsieve.catalog.layout import HiveKeys, Layout
 from catsieve.catalog.source import Source, fact
 from catsieve.catalog.units import conflict
 from catsieve.errors import DataError
 from catsieve.expression.tree import Rows
-from catsieve.job.read import ReadSection
+from catsieve.spec.read import ReadSection
 
 
 class Catalog:
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = sources
+        self.files = [source.file for source in sources]
         self.rows = sum(source.rows for source in sources)
         self.counted = all(source.counted for source in sources)
         self.warnings = [source.warning for source in sources if source.warning]
         # A file with no rows often has no types either, and so gets no say.
         filled = [source for source in sources if source.rows] or [sources[0]]
         layouts: dict[object, Layout] = {}
-        self._members: list[tuple[Source, Layout, Keys]] = []
+        self._members: list[tuple[Source, Layout, HiveKeys]] = []
         for source, keys in zip(filled, hive.keys_of([s.file.path for s in filled]), strict=True):
             if (kind := (id(source.schema), *keys)) not in layouts:
                 layouts[kind] = Layout(source, keys)
@@ -73,9 +73,9 @@ class Catalog:
             exact |= {name for name, count in folded.items() if count > 1}
         columns: dict[str, str] = {}
         for layout in self._layouts:
-            for own in layout.schema.names:
-                key = own if own.casefold() in exact else own.casefold()
-                layout.names[columns.setdefault(key, own)] = own
+            for spelling in layout.schema.names:
+                key = spelling if spelling.casefold() in exact else spelling.casefold()
+                layout.names[columns.setdefault(key, spelling)] = spelling
         return list(columns.values())
 
     def _check_hats_rows(self) -> None:

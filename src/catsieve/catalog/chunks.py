@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from catsieve.catalog.files import reading
-from catsieve.catalog.layout import Keys, Layout
+from catsieve.catalog.layout import HiveKeys, Layout
 from catsieve.catalog.source import BATCH_ROWS, Source
 from catsieve.errors import DataError
 from catsieve.expression.bounds import rules_out
@@ -25,7 +25,7 @@ class Piece:
     source: Source
     label: str  # what `source_file` calls it
     layout: Layout
-    keys: Keys
+    keys: HiveKeys
     start: int
     stop: int
 

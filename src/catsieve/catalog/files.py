@@ -7,12 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from catsieve.errors import CatsieveError, DataError, JobError, missing_extra
-
-if TYPE_CHECKING:
-    from catsieve.catalog.hats import Hats
 
 _T = TypeVar("_T")
 
@@ -73,6 +70,19 @@ def reading(name: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
+class Hats:
+    """What a HATS catalog says of its files."""
+
+    folder: str
+    files: int
+    rows: int | None
+    ra: str
+    dec: str
+    index: str  # the column of NESTED ICRS pixels
+    order: int  # of those pixels
+
+
+@dataclass(frozen=True)
 class File:
     """A file, as it was when it was found."""
 
@@ -80,7 +90,7 @@ class File:
     size: int
     modified: int | str  # nanoseconds, or whatever a remote store has in their place
     table: str = ""  # which of the file's tables, from `file.root:tree`
-    hats: "Hats | None" = None
+    hats: Hats | None = None
 
     @classmethod
     def at(cls, path: str) -> "File":
@@ -156,11 +166,13 @@ class Remote:
         return self._system.isdir(path)
 
     def entries(self, folder: str) -> dict[str, bool]:
-        own = self._system._strip_protocol(folder).rstrip("/")
+        import fsspec
+
+        itself = fsspec.core.strip_protocol(folder).rstrip("/")
         return {
             entry["name"].rstrip("/").rpartition("/")[2]: entry["type"] == "directory"
             for entry in self._system.ls(folder, detail=True)
-            if entry["name"].rstrip("/") != own
+            if entry["name"].rstrip("/") != itself
         }
 
     def identity(self, path: str) -> object:

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 
 from catsieve.catalog import hats
-from catsieve.catalog.files import File, absolute, is_remote, reading, store_of
+from catsieve.catalog.files import File, Hats, absolute, is_remote, reading, store_of
 from catsieve.catalog.formats import IF_NAMED, format_of
 from catsieve.catalog.formats.compression import is_compressed, without_compression
 from catsieve.errors import JobError
@@ -33,8 +33,8 @@ def find(
             looking = "" if pattern.startswith(whole) else f", looking at {whole}"
             raise JobError(f'"{pattern}" matches no catalog file{looking}.')
         with ThreadPoolExecutor(16) as pool:
-            found = list((pool.map if is_remote(whole) else map)(File.at, paths))
-        for file in found:
+            matched = list((pool.map if is_remote(whole) else map)(File.at, paths))
+        for file in matched:
             key = search.store.identity(file.path), table
             files.setdefault(key, replace(file, table=table, hats=search.hats_of(file.path)))
     return list(files.values())
@@ -68,15 +68,15 @@ class _Search:
                 raise JobError(
                     f"{self._pattern} is a result. Name a folder in it, such as weights."
                 )
-            found = list(self._walk(self._pattern))
+            reached = list(self._walk(self._pattern))
         else:
-            found = list(self._glob())
-        kept = [path for path in found if self._table_of(path) is None or self.hats_of(path)]
+            reached = list(self._glob())
+        kept = [path for path in reached if self._table_of(path) is None or self.hats_of(path)]
         kinds = {format_of(path): path for path in kept if format_of(path)}
         if len(kinds) > 1:
-            one, other, *_ = kinds.values()
+            first, other, *_ = kinds.values()
             raise JobError(
-                f"{self._pattern} mixes formats, as in {one} and {other}, which may be copies of "
+                f"{self._pattern} mixes formats, as in {first} and {other}, which may be copies of "
                 "one table. Name the files with a glob, such as *.parquet, or a list of globs."
             )
         plain = {without_compression(path) for path in kept if is_compressed(path)}
@@ -87,11 +87,11 @@ class _Search:
             )
         return kept
 
-    def _table_of(self, path: str) -> dict[str, hats.Hats] | None:
+    def _table_of(self, path: str) -> dict[str, Hats] | None:
         above, dataset, _ = path.rpartition("/dataset/")
         return self._partitions(above if dataset else path.rpartition("/")[0])
 
-    def hats_of(self, path: str) -> hats.Hats | None:
+    def hats_of(self, path: str) -> Hats | None:
         return (self._table_of(path) or {}).get(path)
 
     def _holds_result(self, folder: str) -> bool:
@@ -101,8 +101,8 @@ class _Search:
             return b'"catsieve_format"' in file.read(100)
 
     def _is_data(self, path: str) -> bool:
-        if found := format_of(path) or (self._format and format_of(path, IF_NAMED)):
-            return self._format in (None, found)
+        if by_name := format_of(path) or (self._format and format_of(path, IF_NAMED)):
+            return self._format in (None, by_name)
         if "." in path.rpartition("/")[2]:
             return False
         # Hive and Athena write Parquet with no suffix. A dangling link fails here, by name.

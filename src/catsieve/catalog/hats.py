@@ -3,26 +3,14 @@
 import configparser
 import csv
 import posixpath
-from dataclasses import dataclass
 
-from catsieve.catalog.files import reading, store_of
+from catsieve.catalog.files import Hats, reading, store_of
 from catsieve.errors import DataError
 
 _COLLECTION = "collection.properties"
 _PROPERTIES = ("hats.properties", "properties")
 MARKERS = (_COLLECTION, *_PROPERTIES)
 _COPIES = ("margin", "index")  # tables that repeat the rows of another
-
-
-@dataclass(frozen=True)
-class Hats:
-    folder: str
-    files: int
-    rows: int | None
-    ra: str
-    dec: str
-    index: str  # the column of NESTED ICRS pixels
-    order: int
 
 
 def _text(path: str) -> str:

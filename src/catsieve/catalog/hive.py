@@ -28,7 +28,7 @@ def keys_of(paths: Sequence[str]) -> list[dict[str, pa.Scalar]]:
     for keys in texts:
         for name, text in keys.items():
             distinct[name].add(text)
-    values = {name: _typed(found) for name, found in distinct.items()}
+    values = {name: _typed(spellings) for name, spellings in distinct.items()}
     return [{name: values[name][text] for name, text in keys.items()} for keys in texts]
 
 

@@ -4,16 +4,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
-from catsieve.catalog.source import Batch, Run, Source, field
+from catsieve.catalog.source import Batch, BoundedSpan, Source, field
 from catsieve.expression.values import from_arrow
 
-Keys = Mapping[str, pa.Scalar]
+HiveKeys = Mapping[str, pa.Scalar]
 
 
 class Layout:
     """What the files that have one schema and the same keys share."""
 
-    def __init__(self, source: Source, keys: Keys) -> None:
+    def __init__(self, source: Source, keys: HiveKeys) -> None:
         self.example = source.file.name
         stored = source.schema.names
         masks = {f.name for f in source.schema if f.name.endswith(".mask") and f.type == pa.bool_()}
@@ -25,26 +25,34 @@ class Layout:
         self.names: dict[str, str] = {}  # the files' own name for each column of the catalog
 
     def bounds(
-        self, source: Source, keys: Keys, columns: Collection[str], start: int, stop: int
-    ) -> Iterator[Run]:
+        self, source: Source, keys: HiveKeys, columns: Collection[str], start: int, stop: int
+    ) -> Iterator[BoundedSpan]:
         names = {self.names[name]: name for name in columns}
-        fixed = {own: from_arrow(pa.repeat(keys[own], 2)) for own in names if own in self._keys}
+        fixed = {
+            in_file: from_arrow(pa.repeat(keys[in_file], 2))
+            for in_file in names
+            if in_file in self._keys
+        }
         for first, last, stated in source.bounds(list(names), start, stop):
-            yield first, last, {names[own]: ends for own, ends in {**stated, **fixed}.items()}
+            yield (
+                first,
+                last,
+                {names[in_file]: ends for in_file, ends in {**stated, **fixed}.items()},
+            )
 
     def read(
-        self, source: Source, keys: Keys, columns: Sequence[str], start: int, stop: int
+        self, source: Source, keys: HiveKeys, columns: Sequence[str], start: int, stop: int
     ) -> Iterator[Batch]:
-        own = {name: self.names[name] for name in columns}
-        stored = [name for name in own.values() if name not in self._keys]
+        in_file = {name: self.names[name] for name in columns}
+        stored = [name for name in in_file.values() if name not in self._keys]
         masked = [name for name in stored if name in self._masked]
         for length, arrays in source.read([*stored, *(f"{m}.mask" for m in masked)], start, stop):
             for name in masked:
                 arrays[name] = _hidden(arrays[name], arrays[f"{name}.mask"])
             arrays |= {
-                key: pa.repeat(keys[key], length) for key in self._keys if key in own.values()
+                key: pa.repeat(keys[key], length) for key in self._keys if key in in_file.values()
             }
-            yield length, {name: arrays[stored_as] for name, stored_as in own.items()}
+            yield length, {name: arrays[stored_as] for name, stored_as in in_file.items()}
 
 
 def _hidden(array: pa.Array, mask: pa.Array) -> pa.Array:

@@ -26,10 +26,17 @@ def is_partitioned(table: Any) -> bool:
     return _is(table, "dask.dataframe", "DataFrame")
 
 
+def _blank(frame: Any) -> Any:
+    """Return a pandas DataFrame with the names of a Dask one's columns and index, and no rows."""
+    import pandas as pd
+
+    return pd.DataFrame(columns=frame.columns, index=pd.Index([], name=frame.index.name))
+
+
 def _columns(table: Any) -> dict[str, Any]:
     """Return a table's columns by name, each in its own library's form."""
     if _is(table, "pandas", "DataFrame") or is_partitioned(table):
-        frame = table._meta if is_partitioned(table) else table
+        frame = _blank(table) if is_partitioned(table) else table
         if frame.columns.has_duplicates:
             raise JobError(f"{NAME} has two columns of one name.")
         index = {name: frame.index.get_level_values(name) for name in frame.index.names if name}

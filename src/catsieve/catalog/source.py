@@ -13,7 +13,7 @@ BATCH_ROWS = 131_072
 
 Arrays = dict[str, pa.Array]
 Batch = tuple[int, Arrays]  # with the number of rows, since a job may need no column at all
-Run = tuple[int, int, Bounds]
+BoundedSpan = tuple[int, int, Bounds]
 
 # The type of a column, such as one of C++ objects, that no reader turns into Arrow.
 UNREADABLE = pa.large_list(pa.null())
@@ -35,7 +35,7 @@ class Source:
         """Yield the rows `[start, stop)`, each of which is a cut or an end of the file."""
         raise NotImplementedError
 
-    def bounds(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Run]:
+    def bounds(self, columns: Sequence[str], start: int, stop: int) -> Iterator[BoundedSpan]:
         """Split the rows into runs, each with the bounds that the file states for these columns."""
         yield start, stop, {}
 

@@ -23,11 +23,11 @@ def parse_unit(text: str) -> Any:
     return None if isinstance(unit, units.UnrecognizedUnit) else unit
 
 
-def conflict(one: str | None, other: str | None) -> bool:
+def conflict(first: str | None, second: str | None) -> bool:
     """Say whether two units are both stated, and are not the same."""
-    if not one or not other or _plain(one) == _plain(other):
+    if not first or not second or _plain(first) == _plain(second):
         return False
-    return (unit := parse_unit(one)) is None or unit != parse_unit(other)
+    return (unit := parse_unit(first)) is None or unit != parse_unit(second)
 
 
 def degrees_per(text: str) -> float | None:

@@ -9,25 +9,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from catsieve.arrays import Ints, read_only
 from catsieve.cube.codes import MISSING, OUTSIDE
 from catsieve.errors import JobError
 from catsieve.expression.operations import compare
-from catsieve.expression.values import Ints, Values
-from catsieve.stats.arrays import read_only
+from catsieve.expression.values import Values
 
 MAX_BINS = 1_000_000
 
 
+def decimal(number: float) -> Fraction:
+    """Return a number as it is typed: 0.2 is exactly a fifth."""
+    return Fraction(str(number))
+
+
 def even_edges(low: float, high: float, count: int) -> tuple[float, ...]:
     """Return edges built in decimal, so that each is the number a person would type."""
-    start, span = Fraction(str(low)), Fraction(str(high)) - Fraction(str(low))
+    start, span = decimal(low), decimal(high) - decimal(low)
     exact = (start + span * index / count for index in range(count + 1))
     return tuple(int(edge) if edge.denominator == 1 else float(edge) for edge in exact)
 
 
 def steps_in(low: float, high: float, step: float) -> Fraction:
     """Return how many steps fit in a range, in decimal."""
-    return (Fraction(str(high)) - Fraction(str(low))) / Fraction(str(step))
+    return (decimal(high) - decimal(low)) / decimal(step)
 
 
 @dataclass(frozen=True)
@@ -52,9 +57,9 @@ class Bins:
             edges, slack = self._float_edges[data.dtype.type]
             data = data.astype(edges.dtype, copy=False)
             if slack < 0.25:
-                found = np.empty(len(data), np.int32)
-                kernels.even_bins(read_only(data), edges, slack, found)
-                return found
+                by_arithmetic = np.empty(len(data), np.int32)
+                kernels.even_bins(read_only(data), edges, slack, by_arithmetic)
+                return by_arithmetic
             bins = np.searchsorted(edges, data, side="right") - 1
         else:
             data = data if data.dtype == np.uint64 else data.astype(np.int64, copy=False)
@@ -64,15 +69,15 @@ class Bins:
     @cached_property
     def _float_edges(self) -> dict[type, tuple[NDArray[Any], float]]:
         """For each precision, the edges, and how far from even they are, in bins."""
-        found: dict[type, tuple[NDArray[Any], float]] = {}
+        by_type: dict[type, tuple[NDArray[Any], float]] = {}
         for dtype in (np.float16, np.float32, np.float64):
             with np.errstate(all="ignore"):
                 edges = np.array(self.edges, np.float64).astype(dtype)
                 wide = edges.astype(np.float64)
                 places = (wide - wide[0]) * (len(self) / (wide[-1] - wide[0]))
             slack = float(np.abs(places - np.arange(len(edges))).max()) + 1e-8
-            found[dtype] = edges.astype(np.promote_types(dtype, np.float32)), slack
-        return found
+            by_type[dtype] = edges.astype(np.promote_types(dtype, np.float32)), slack
+        return by_type
 
     @cached_property
     def _whole_edges(self) -> dict[str, NDArray[Any]]:
@@ -128,12 +133,12 @@ class Categories:
             )
 
     def locate(self, values: Values) -> NDArray[np.signedinteger]:
-        distinct, where = np.unique(values.data, return_inverse=True)
+        distinct, value_of_row = np.unique(values.data, return_inverse=True)
         bins = np.full(len(distinct), OUTSIDE)
         for index, value in reversed(list(enumerate(self.values))):
             with np.errstate(over="ignore"):
                 bins[compare(np.equal, Values(distinct), Values(value)).true()] = index
-        return np.where(values.present(), bins[where], MISSING)
+        return np.where(values.present(), bins[value_of_row], MISSING)
 
     def labels(self, bins: Ints) -> dict[str, NDArray[Any]]:
         return {self.name: np.array(self.values)[bins]}

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from catsieve.arrays import Ints
 from catsieve.cube.axes import Axis
 from catsieve.cube.codes import MISSING
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError, suggestion
-from catsieve.expression.values import Ints, Values
+from catsieve.expression.values import Values
 
 _BLOCK_CELLS = 2**18
 
@@ -76,16 +77,16 @@ class Grid:
         """Return the pixel of each key, and its bin on each axis."""
         bins: list[Ints] = []
         for axis in reversed(self.axes):
-            keys, found = np.divmod(keys, len(axis))
-            bins.insert(0, found)
+            keys, on_axis = np.divmod(keys, len(axis))
+            bins.insert(0, on_axis)
         return keys, bins
 
     def labels(self, keys: Ints) -> dict[str, NDArray[Any]]:
         """Return the columns that name these cells in a table."""
         pixels, bins = self.split(keys)
         columns = {"healpix": pixels} if self.sky else {}
-        for axis, found in zip(self.axes, bins, strict=True):
-            columns |= axis.labels(found)
+        for axis, on_axis in zip(self.axes, bins, strict=True):
+            columns |= axis.labels(on_axis)
         return columns
 
     def __str__(self) -> str:

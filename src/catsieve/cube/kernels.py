@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from catsieve.arrays import Ints
 from catsieve.cube.codes import MISSING, OUTSIDE, UNDECIDED
 from catsieve.cube.compiler import compiled
-from catsieve.expression.values import Ints
 
 Slots = NDArray[np.uint32]
 
@@ -27,11 +27,11 @@ def even_bins(
     for row in range(len(values)):
         place = (values[row] - low) * scale
         whole = np.floor(place)
-        found = whole if (place >= 0) & (place < count) else np.float64(OUTSIDE)
-        found = np.float64(UNDECIDED) if abs(place - whole - 0.5) >= 0.5 - slack else found
-        found = found if place == place else np.float64(MISSING)
-        bins[row] = np.int32(found)
-        undecided += found == UNDECIDED
+        code = whole if (place >= 0) & (place < count) else np.float64(OUTSIDE)
+        code = np.float64(UNDECIDED) if abs(place - whole - 0.5) >= 0.5 - slack else code
+        code = code if place == place else np.float64(MISSING)
+        bins[row] = np.int32(code)
+        undecided += code == UNDECIDED
     for row in range(len(values) if undecided else 0):
         if bins[row] == UNDECIDED:
             edge = int(min(max((values[row] - low) * scale + 0.5, 0), count))

@@ -8,10 +8,9 @@ import math
 
 import numpy as np
 
+from catsieve.arrays import Floats, Ints, read_only
 from catsieve.cube.codes import MISSING, OUTSIDE, UNDECIDED
 from catsieve.cube.compiler import compiled, inlined
-from catsieve.expression.values import Ints
-from catsieve.stats.arrays import Floats, read_only
 
 _MARGIN = 1e-12
 # The place within a face changes by under 1.5 of its sides in a radian, anywhere on the sphere.
@@ -125,10 +124,10 @@ def _numbers(longitude: Floats, latitude: Floats, work: Floats, order: int, pixe
     across, along, faces = work[0], work[1], work[2]
     for row in range(len(pixels)):
         face = np.int64(np.int32(faces[row]))
-        found = (face << 2 * order) + _spread(across[row]) + 2 * _spread(along[row])
+        pixel = (face << 2 * order) + _spread(across[row]) + 2 * _spread(along[row])
         lon, lat = abs(longitude[row]), abs(latitude[row])
         fault = OUTSIDE if (lon < np.inf) & (lat < np.inf) else MISSING
-        pixels[row] = (found if face >= 0 else UNDECIDED) if (lon <= 360) & (lat <= 90) else fault
+        pixels[row] = (pixel if face >= 0 else UNDECIDED) if (lon <= 360) & (lat <= 90) else fault
 
 
 @compiled
@@ -193,7 +192,7 @@ def nested(longitude: Floats, latitude: Floats, rotation: Floats, order: int) ->
     that does to any border takes its pixel with no more work.
     """
     longitude, latitude, runs = read_only(longitude), read_only(latitude), len(longitude) // _RUN
-    lons, lats = (read_only(one[_RUN // 2 :: _RUN][:runs]) for one in (longitude, latitude))
+    lons, lats = (read_only(angles[_RUN // 2 :: _RUN][:runs]) for angles in (longitude, latitude))
     known, work = np.empty(runs, np.int64), np.empty((4, runs))
     _one_by_one(lons, lats, rotation, order, work, known)
     _mark_spread(longitude, latitude, work[3], known)

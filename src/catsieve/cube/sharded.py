@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from catsieve.arrays import Ints
 from catsieve.cube.grid import Grid
 from catsieve.cube.sparse import Cube
-from catsieve.expression.values import Ints
 
 _HELD_VALUES = 1 << 25  # of recently used shards, at eight bytes each
 
@@ -48,12 +48,12 @@ class ShardedCube:
         order = np.argsort(keys)
         ordered = keys[order]
         bounds = [0, *np.searchsorted(ordered, self.bounds[1:-1]), len(keys)]
-        found: dict[str, NDArray[Any]] = {}
+        columns: dict[str, NDArray[Any]] = {}
         for index in np.flatnonzero(np.diff(bounds)).tolist() or [0]:
             part = slice(bounds[index], bounds[index + 1])
             for name, column in answer(index, ordered[part]).items():
-                found.setdefault(name, np.zeros(len(keys), column.dtype))[order[part]] = column
-        return found
+                columns.setdefault(name, np.zeros(len(keys), column.dtype))[order[part]] = column
+        return columns
 
     def at(self, keys: Ints, names: Sequence[str]) -> dict[str, NDArray[Any]]:
         """Return the named sums at each key, and zero where there is no occupied cell."""
@@ -105,9 +105,9 @@ class DerivedCube(ShardedCube):
             )
             for shard in np.flatnonzero((source.bounds[:-1] < stop) & (source.bounds[1:] > start)):
                 cube = source.shard(int(shard)).between(start, stop)
-                pixels, found = source.grid.split(cube.keys)
+                pixels, old_bins = source.grid.split(cube.keys)
                 keys, axes = pixels // ratio, iter(self.grid.axes)
-                for old, new in zip(found, term.bins, strict=True):
+                for old, new in zip(old_bins, term.bins, strict=True):
                     keys = keys if new is None else keys * len(next(axes)) + new[old]
                 sums = {new: cube.sums[old] for old, new in term.names.items()}
                 parts = [Cube.total([*parts, Cube(keys, sums)])]

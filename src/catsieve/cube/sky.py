@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from catsieve.arrays import Floats, Ints, read_only
 from catsieve.cube.codes import MISSING, UNDECIDED
-from catsieve.expression.values import Ints, Values
-from catsieve.stats.arrays import Floats, read_only
+from catsieve.expression.values import Values
 
 GAIA_ORDER = 12  # a Gaia id is its order-12 pixel times 2³⁵, plus a running number
 

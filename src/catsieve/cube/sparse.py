@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from catsieve.arrays import Ints
 from catsieve.cube.codes import MISSING
-from catsieve.expression.values import Ints, Values, from_arrow, to_arrow
+from catsieve.expression.values import Values, from_arrow, to_arrow
 
 _DIRECT_CELLS = 1 << 25  # up to which a grid's cells are looked up without hashing
-WEIGHT_SUMS = ("w_pass", "w_fail", "w2_pass", "w2_fail")  # Σw and Σw² of a weighted subsample
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Cube:
         if not len(self):
             return {name: np.zeros(len(keys), self.sums[name].dtype) for name in names}
         places = np.minimum(np.searchsorted(self.keys, keys), len(self) - 1)
-        found = self.keys[places] == keys
-        return {name: np.where(found, self.sums[name][places], 0) for name in names}
+        is_occupied = self.keys[places] == keys
+        return {name: np.where(is_occupied, self.sums[name][places], 0) for name in names}
 
     def to_arrow(self) -> pa.RecordBatch:
         columns = {"cell": self.keys, **self.sums}

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import stats
 
-from catsieve.stats.arrays import Floats
+from catsieve.arrays import Floats
 
 SIGNAL_ROWS, BACKGROUND_ROWS = 48_442, 274_500
 MEAN, SIGMA = 1968.372, 8.233

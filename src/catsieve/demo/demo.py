@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from astropy.coordinates import SkyCoord
 
+from catsieve.app.result import Result
+from catsieve.app.run import run
 from catsieve.demo import decays, stars
 from catsieve.errors import JobError
-from catsieve.passes.scratch import writing
-from catsieve.pipeline.run import run
 from catsieve.reporting.report import report
-from catsieve.results.result import Result
-from catsieve.results.summary import aligned
+from catsieve.storage.staging import writing
+from catsieve.text import aligned
 
 _CONFIGS = (
     "dr3_rvs.yaml",
@@ -75,12 +75,14 @@ def _rvs_truth(result: Result, sky: pa.Table) -> list[list[str]]:
     )
     colour = g.astype(np.float64) - rp
     sf, coords = result.selection["rvs"], SkyCoord(ra, dec, unit="deg")
-    found = [one.query(coords, g=g, c=colour) for one in (sf, sf.with_prior("hierarchical"))]
+    estimates = [
+        function.query(coords, g=g, c=colour) for function in (sf, sf.with_prior("hierarchical"))
+    ]
     truth = stars.rvs_probability(g, colour, dec)
     table = [["G", "true share", "uniform prior", "hierarchical prior"]]
     for low in (10, 12, 14, 16):
-        rows = (g >= low) & (g < low + 1) & ~np.isnan(found[0])
-        shares = [share[rows] for share in (truth, *found)]
+        rows = (g >= low) & (g < low + 1) & ~np.isnan(estimates[0])
+        shares = [share[rows] for share in (truth, *estimates)]
         table.append([f"{low} to {low + 1}", *(f"{share.mean():.3f}" for share in shares)])
     return table
 
@@ -100,12 +102,12 @@ def _efficiency_truth(result: Result, events: pa.Table) -> list[list[str]]:
     table = [["pt", "true efficiency", "sWeighted", "raw"]]
     for cell in result.selection["pid"].table().itertuples():
         truth = decays.pid_efficiency(pt[(pt >= cell.pt_low) & (pt < cell.pt_high)]).mean()
-        found = f"{cell.mean:.3f} ± {cell.variance**0.5:.3f}"
+        measured = f"{cell.mean:.3f} ± {cell.variance**0.5:.3f}"
         table.append(
             [
                 f"{cell.pt_low:g} to {cell.pt_high:g}",
                 f"{truth:.3f}",
-                found,
+                measured,
                 f"{cell.k / cell.n:.3f}",
             ]
         )

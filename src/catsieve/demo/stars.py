@@ -4,8 +4,8 @@ import healpy
 import numpy as np
 import pyarrow as pa
 
+from catsieve.arrays import Floats
 from catsieve.cube.sky import GAIA_ORDER
-from catsieve.stats.arrays import Floats
 
 
 def rvs_probability(g: Floats, colour: Floats, dec: Floats) -> Floats:

@@ -4,31 +4,47 @@ import hashlib
 import json
 import shutil
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
-from catsieve.passes.base import Sums
-from catsieve.passes.scratch import Staging, writing
+from catsieve.engine.reduction import Reduction
+from catsieve.storage.staging import Staging, writing
+
+
+@cache
+def _reader(partial_type: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(partial_type)
 
 
 @dataclass(frozen=True)
 class Step:
-    """The checkpoints of one pass: each a JSON outline with NumPy arrays, and never a pickle."""
+    """The checkpoints of one scan: each a JSON outline with NumPy arrays, and never a pickle."""
 
     staging: Staging
     folder: Path
+    reductions: Sequence[Reduction[Any]]
 
-    def _files(self, sums: Sums) -> list[Path]:
-        return [self.staging.root / name for own in sums.values() for name in own.get("files", ())]
+    def files(self, sums: Sequence[Any]) -> list[Path]:
+        """Return the files that a chunk's reductions wrote."""
+        return [
+            self.staging.root / name
+            for reduction, written in zip(self.reductions, sums, strict=True)
+            for name in reduction.files(written)
+        ]
 
-    def save(self, index: int, sums: Sums) -> None:
-        self.staging.secure(self._files(sums))
+    def save(self, index: int, sums: Sequence[Any]) -> None:
+        self.staging.secure(self.files(sums))
         arrays: list[Any] = []
 
         def encode(value: Any) -> Any:
+            if not isinstance(value, np.ndarray | np.generic):
+                return vars(value)  # a dataclass
             arrays.append(value)
             return {"#": len(arrays) - 1}
 
@@ -40,17 +56,23 @@ class Step:
                 np.savez(file, *arrays, outline=outline, allow_pickle=False)
             draft.replace(path)
 
-    def load(self, index: int) -> Sums | None:
+    def load(self, index: int) -> list[Any] | None:
         """Return a chunk's sums, if they and the files that it wrote are all there."""
         try:
             with (self.folder / f"{index}.npz").open("rb") as file, np.load(file) as stored:
-                sums = json.loads(
-                    stored["outline"].item(),
-                    object_hook=lambda one: stored[f"arr_{one['#']}"][()] if "#" in one else one,
-                )
+
+                def decode(fields: dict[str, Any]) -> Any:
+                    return stored[f"arr_{fields['#']}"][()] if "#" in fields else fields
+
+                outlines = json.loads(stored["outline"].item(), object_hook=decode)
         except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
             return None
-        return sums if all(path.exists() for path in self._files(sums)) else None
+        types: list[Any] = [reduction.partial_type for reduction in self.reductions]
+        sums = [
+            _reader(partial_type).validate_python(outline)
+            for partial_type, outline in zip(types, outlines, strict=True)
+        ]
+        return sums if all(path.exists() for path in self.files(sums)) else None
 
 
 class Checkpoints:
@@ -65,7 +87,7 @@ class Checkpoints:
         for array in arrays:
             self._digest.update(np.asarray(array).tobytes())
 
-    def next_step(self) -> Step:
+    def next_step(self, reductions: Sequence[Reduction[Any]]) -> Step:
         self._steps += 1
         home = self._staging.checkpoints
         folder = home / f"{self._steps}-{self._digest.hexdigest()[:16]}"
@@ -76,4 +98,4 @@ class Checkpoints:
                     if int(other.name.partition("-")[0]) >= self._steps:
                         shutil.rmtree(other)
                 folder.mkdir()
-        return Step(self._staging, folder)
+        return Step(self._staging, folder, reductions)

@@ -1,4 +1,4 @@
-"""The one way to run passes and other tasks, wherever that is."""
+"""The one way to run reductions and other tasks, wherever that is."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -9,13 +9,13 @@ from catsieve.catalog.chunks import Chunk
 from catsieve.catalog.files import File
 from catsieve.engine import task
 from catsieve.engine.checkpoints import Checkpoints
-from catsieve.engine.placement import Placement
+from catsieve.engine.launch.placement import Placement
 from catsieve.engine.progress import Meter
+from catsieve.engine.reduction import Reduction, Totals
 from catsieve.engine.tree import reduce_tree
 from catsieve.errors import RunError
-from catsieve.expression.tree import Expression
-from catsieve.passes.base import Starter, Sums, merge
-from catsieve.passes.scratch import Staging
+from catsieve.expression.tree import Supplier
+from catsieve.storage.staging import Staging
 
 _T = TypeVar("_T")
 
@@ -37,7 +37,7 @@ class _InProcess:
         self, function: Callable[[Any], _T], items: Sequence[Any], report: Report
     ) -> Iterator[tuple[int, _T]]:
         for index, item in enumerate(items):
-            task.REPORT.set(partial(report, index))
+            task.REPORT_ROWS.set(partial(report, index))
             try:
                 result = function(item)
             except MemoryError as error:
@@ -53,27 +53,29 @@ class _InProcess:
 class Engine:
     def __init__(self, executor: Executor, staging: Staging, *, progress: bool) -> None:
         self._executor, self._staging, self._progress = executor, staging, progress
+        self._suppliers: dict[str, Supplier[Any]] = {}
         self.checkpoints = Checkpoints(staging)
 
+    def provide(self, supplier: Supplier[Any]) -> None:
+        """Give a supplier's columns to every later reduction that uses them."""
+        self._suppliers |= dict.fromkeys(supplier.names, supplier)
+
+    def reduce(self, title: str, reduction: Reduction[_T], chunks: Sequence[Chunk]) -> _T:
+        """Return the sums of one reduction over all the chunks."""
+        return self.scan(title, [reduction], chunks)[reduction]
+
     def scan(
-        self,
-        title: str,
-        passes: dict[str, Starter],
-        columns: Sequence[str],
-        chunks: Sequence[Chunk],
-        where: Expression | None = None,
-    ) -> Sums:
-        """Run the passes over every chunk not yet done, and return the merged sums of each."""
-        return reduce_tree(
-            self._partials(title, task.Scan(passes, columns, where, self._staging), chunks),
-            len(chunks),
-            merge,
-        )
+        self, title: str, reductions: Sequence[Reduction[Any]], chunks: Sequence[Chunk]
+    ) -> Totals:
+        """Run several reductions in one pass, over every chunk that has no checkpoint yet."""
+        scan = task.Scan.of(reductions, self._suppliers, self._staging)
+        sums = reduce_tree(self._partials(title, scan, chunks), len(chunks), scan.merge)
+        return Totals(reductions, sums)
 
     def _partials(
         self, title: str, scan: task.Scan, chunks: Sequence[Chunk]
-    ) -> Iterator[tuple[int, Sums]]:
-        step, left = self.checkpoints.next_step(), []
+    ) -> Iterator[tuple[int, list[Any]]]:
+        step, left = self.checkpoints.next_step(scan.reductions), []
         for chunk in chunks:
             if (sums := step.load(chunk.index)) is None:
                 left.append(chunk)
@@ -90,17 +92,8 @@ class Engine:
                 meter.finish(at)
                 yield left[at].index, sums
 
-    def scan_one(
-        self,
-        title: str,
-        start: Starter,
-        columns: Sequence[str],
-        chunks: Sequence[Chunk],
-        where: Expression | None = None,
-    ) -> Sums:
-        return self.scan(title, {"it": start}, columns, chunks, where)["it"]
-
     def each(self, title: str, function: Callable[[Any], _T], items: Sequence[Any]) -> list[_T]:
+        """Return the function of each item, in order, computed on the workers."""
         results = {}
         with closing(Meter(title, [1] * len(items), "parts", show=self._progress)) as meter:
             for index, results[index] in self._executor.map(function, items, meter.report):
@@ -125,13 +118,13 @@ def start(
         if placement.workers == 0:
             executor = _InProcess()
         elif placement.nursery:
-            from catsieve.engine.local import local_cluster
+            from catsieve.engine.launch.local import local_cluster
 
             executor = stack.enter_context(
                 local_cluster(placement, len(chunks) if chunks else None)
             )
         else:
-            from catsieve.engine import batch, remote
+            from catsieve.engine.launch import batch, remote
 
             if placement.cluster is None:
                 executor = stack.enter_context(remote.existing_cluster(placement))

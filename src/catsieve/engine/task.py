@@ -1,50 +1,74 @@
 """What runs on a worker for each chunk."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any, Self
 
 from catsieve.catalog.chunks import Chunk
 from catsieve.catalog.files import File, patiently
+from catsieve.engine.reduction import Reduction
 from catsieve.errors import DataError, JobError, RunError
-from catsieve.expression.tree import Expression
-from catsieve.passes.base import Starter, Sums
-from catsieve.passes.scratch import Staging, writing
+from catsieve.expression.tree import Expression, Supplier, columns_of, supplied_in
+from catsieve.storage.staging import Staging, writing
 
 # Told how many of the current chunk's rows are done. The executor sets it.
-REPORT: ContextVar[Callable[[int], None]] = ContextVar("report")
+REPORT_ROWS: ContextVar[Callable[[int], None]] = ContextVar("report")
 _REPORT_SECONDS = 1
 
 
 @dataclass(frozen=True)
 class Scan:
-    """Reads a chunk once, for any number of named passes."""
+    """Reads a chunk once, for any number of reductions, and returns the sums of each."""
 
-    starters: dict[str, Starter]
+    reductions: Sequence[Reduction[Any]]
+    suppliers: Mapping[str, Supplier[Any]]  # by the name of each column that they supply
     columns: Sequence[str]
-    where: Expression | None  # a cut whose failing rows no pass looks at
+    cut: Expression | None
     staging: Staging
 
-    def __call__(self, chunk: Chunk) -> Sums:
+    @classmethod
+    def of(
+        cls,
+        reductions: Sequence[Reduction[Any]],
+        suppliers: Mapping[str, Supplier[Any]],
+        staging: Staging,
+    ) -> Self:
+        """Work out from the reductions' expressions what to read, and which suppliers to send."""
+        expressions = [used for reduction in reductions for used in reduction.expressions]
+        needed = {name: suppliers[name] for name in sorted(supplied_in(expressions))}
+        expressions += [used for supplier in needed.values() for used in supplier.expressions]
+        cuts = {reduction.cut and reduction.cut.signature for reduction in reductions}
+        shared_cut = reductions[0].cut if len(cuts) == 1 else None
+        return cls(reductions, needed, columns_of(expressions), shared_cut, staging)
+
+    def __call__(self, chunk: Chunk) -> list[Any]:
         return patiently(lambda: self._once(chunk))
 
-    def _once(self, chunk: Chunk) -> Sums:
-        passes = {name: start(chunk.index) for name, start in self.starters.items()}
+    def _once(self, chunk: Chunk) -> list[Any]:
+        tallies = [reduction.start(chunk.index) for reduction in self.reductions]
         done, reported = 0, time.monotonic()
-        for rows in chunk.batches(self.columns, self.where):
+        for rows in chunk.batches(self.columns, self.cut):
+            rows.suppliers = self.suppliers
             try:
-                for one in passes.values():
-                    one.add(rows)
+                for tally in tallies:
+                    tally.add(rows)
             except (DataError, JobError) as error:
                 raise DataError(f"{rows.file}: {error}") from error
             done += rows.length
             if time.monotonic() > reported + _REPORT_SECONDS:
                 if not self.staging.attempt.exists():
                     raise RunError("the run has ended.")
-                REPORT.get()(done)
+                REPORT_ROWS.get()(done)
                 reported = time.monotonic()
-        return {name: one.finish() for name, one in passes.items()}
+        return [tally.finish() for tally in tallies]
+
+    def merge(self, left: list[Any], right: list[Any]) -> list[Any]:
+        return [
+            reduction.merge(earlier, later)
+            for reduction, earlier, later in zip(self.reductions, left, right, strict=True)
+        ]
 
 
 def check_reach(files: Sequence[File], staging: Staging, item: object) -> None:

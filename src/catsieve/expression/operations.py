@@ -51,7 +51,7 @@ def _power(base: Values, exponent: Values) -> Values:
 
 
 def _arithmetic(function: np.ufunc, *arguments: Values) -> Values:
-    plain = [one.data if one.kind == "f" else one.floats() for one in arguments]
+    plain = [operand.data if operand.kind == "f" else operand.floats() for operand in arguments]
     real = Values(function(*plain, dtype=np.float64))
     if any(argument.kind == "f" for argument in arguments):
         return real

@@ -28,12 +28,12 @@ class Scope:
         if len(matches) > 1:
             raise JobError(f'"{name}" could mean {quoted(matches)}. Write it in its exact case.')
         if not matches:
-            usable = [n for n, found in self._names.items() if not isinstance(found, JobError)]
+            usable = [n for n, meaning in self._names.items() if not isinstance(meaning, JobError)]
             mend = f"{suggestion(name, usable)} {self.hint}".strip()
             raise JobError(f'the catalog has no column "{name}". {mend}')
-        if isinstance(found := self._names[matches[0]], JobError):
-            raise found
-        return found
+        if isinstance(meaning := self._names[matches[0]], JobError):
+            raise meaning
+        return meaning
 
     def parse(self, text: str) -> Expression:
         """Return the tree of an expression.

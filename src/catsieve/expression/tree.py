@@ -1,16 +1,18 @@
 """Parsed expressions, and the batch of rows that evaluates them."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from catsieve.errors import JobError
+from catsieve.arrays import Bools, Floats, Ints
+from catsieve.errors import DataError, JobError
 from catsieve.expression.operations import FUNCTIONS, OPERATORS
-from catsieve.expression.values import Bools, Ints, Values, from_arrow
+from catsieve.expression.values import Values, from_arrow
 
 MAX_DEPTH = 100
 
@@ -49,17 +51,41 @@ class Column(Expression):
 
 
 class Supplied(Expression):
-    """Floats that one pass gives the batch for those after it, such as sWeights."""
+    """A column of floats that no file holds, such as an sWeight. A `Supplier` computes it."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.signature = f"<{name}>"
 
     def evaluate(self, rows: "Rows") -> Values:
-        if rows.parent is None:
-            given = rows.supplied.get(self.name)
-            return Values(np.full(rows.length, np.nan) if given is None else given)
-        return rows.parent.value(self).take(rows.picked)
+        if rows.parent is not None:
+            return rows.parent.value(self).take(rows.picked)
+        if not rows.length:  # a job's expressions are tried on no rows, before anything is fitted
+            return Values(np.empty(0))
+        if self.name not in rows.suppliers:
+            raise LookupError(f'nothing supplies the column "{self.name}".')
+        return Values(rows.supplied_by(rows.suppliers[self.name]).column(self.name))
+
+
+class SuppliedBatch(Protocol):
+    def column(self, name: str) -> NDArray[Any]: ...
+
+
+_Batch = TypeVar("_Batch", bound=SuppliedBatch, covariant=True)
+
+
+class Supplier(Protocol[_Batch]):
+    """Computes some `Supplied` columns from a batch's own."""
+
+    @property
+    def names(self) -> Collection[str]:
+        """The columns that it supplies."""
+
+    @property
+    def expressions(self) -> Sequence[Expression | None]:
+        """What it evaluates to do so."""
+
+    def supply(self, rows: "Rows") -> _Batch: ...
 
 
 class Call(Expression):
@@ -89,6 +115,17 @@ def walk(expression: Expression, skip: Collection[str] = ()) -> Iterator[Express
                 waiting += node.arguments
 
 
+def columns_of(expressions: Iterable[Expression | None]) -> list[str]:
+    """Return the catalog's columns that these expressions read."""
+    return sorted({name for expression in expressions if expression for name in expression.columns})
+
+
+def supplied_in(expressions: Iterable[Expression | None]) -> set[str]:
+    """Return the `Supplied` columns that these expressions use."""
+    nodes = (node for expression in expressions if expression for node in walk(expression))
+    return {node.name for node in nodes if isinstance(node, Supplied)}
+
+
 @dataclass(frozen=True)
 class Function:
     """An expression as a function of named numbers or arrays."""
@@ -110,7 +147,8 @@ class Rows:
     start: int = 0  # the first row's number in its file
     parent: "Rows | None" = None  # set on a subset, with the parent's rows that were `picked`
     picked: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    supplied: dict[str, Any] = field(default_factory=dict)
+    suppliers: Mapping[str, Supplier[Any]] = field(default_factory=dict)  # by the column's name
+    _supplied: dict[int, Any] = field(default_factory=dict)
     _values: dict[Expression, Values] = field(default_factory=dict)
 
     def value(self, expression: Expression) -> Values:
@@ -122,6 +160,23 @@ class Rows:
     def __getitem__(self, expression: Expression) -> Values:
         """Return the expression's value for each row."""
         return self.value(expression).spread(self.length)
+
+    def supplied_by(self, supplier: Supplier[_Batch]) -> _Batch:
+        """Return what a supplier computes for this batch. It is asked only once."""
+        if id(supplier) not in self._supplied:
+            self._supplied[id(supplier)] = supplier.supply(self)
+        return self._supplied[id(supplier)]
+
+    def floats(self, expression: Expression) -> Floats:
+        """Return a float for each row, and NaN where the value is missing."""
+        return np.broadcast_to(self[expression].floats(), self.length)
+
+    def weights(self, weight: Expression | None) -> Floats:
+        """Return each row's weight: NaN where it is missing, and 1 if the job gives none."""
+        weights = np.ones(self.length) if weight is None else self.floats(weight)
+        if np.isinf(weights).any():
+            raise DataError("a weight is infinite. Cut such rows with `where`.")
+        return weights
 
     def true(self, condition: Expression) -> Bools:
         true = self.value(condition).true()

@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from catsieve.arrays import Bools, Ints
 from catsieve.errors import JobError
-
-Bools = NDArray[np.bool_]
-Ints = NDArray[np.int64]
 
 _KINDS = {"b": "true or false", "i": "an integer", "u": "an integer", "f": "a float", "U": "text"}
 

@@ -1,87 +1,20 @@
 """Putting the page together."""
 
+import base64
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
 from ruamel.yaml import YAML
 
-from catsieve.passes.scratch import replacing
-from catsieve.plan.plan import PathLike
-from catsieve.reporting import figures
-from catsieve.reporting.explorer import explorer
-from catsieve.results import result as results
-from catsieve.results.folder import REPORT, Record
-from catsieve.results.result import Result
-
-_PARTS = {"sweights": "sWeights", "selection": "selection"}
-
-
-def _verdicts(record: Record) -> Iterator[tuple[str, str]]:
-    yield from (("warning", text) for text in record["warnings"])
-    if not record["warnings"]:
-        yield "good", "No check raised a warning."
-    if checks := record.get("sweights", {}).get("checks"):
-        p_value = "" if checks["p_value"] is None else f" (p = {checks['p_value']:.2g})"
-        yield "note", f"The fit has χ²/ndf = {checks['chi2']:.1f}/{checks['ndf']}{p_value}."
-        yield (
-            "note",
-            f"A row's weights miss their sum by at most {checks['weight_sum_deviation']:.1e}.",
-        )
-    for name, one in record.get("independence", {}).items():
-        if one["verdict"] == "passed":
-            yield "good", f"{name} passed the test of independence (p = {one['p_value']:.2g})."
-    for name, one in record.get("agreement", {}).items():
-        yield (
-            "note",
-            f"{name} is {one['ks']:.4f} from the reference by KS (p = {one['p_value']:.2g}).",
-        )
-    selection = record.get("selection", {})
-    for name, rows in selection.get("prior_dominates", {}).items():
-        share = rows / max(selection["rows"]["used"], 1)
-        prior = "the prior, learnt from the cells around," if selection["priors"] else "the prior"
-        yield "note", f"For {name}, {share:.1%} of the rows are in cells where {prior} dominates."
-
-
-def _yaml(job: dict[str, Any]) -> str:
-    yaml = YAML(typ="safe")
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(job, text := io.StringIO())
-    return text.getvalue()
-
-
-def _page(
-    result: Result, other: Result | None, subsample: str | None, at: Sequence[figures.Point]
-) -> str:
-    record = result.record
-    context: dict[str, Any] = {
-        "title": result.path.name,
-        "verdicts": list(_verdicts(record)),
-        "accounts": {
-            title: record[part]["rows"] for part, title in _PARTS.items() if part in record
-        },
-        "summary": result.summary(),
-        "job": "job" in record and _yaml(record["job"]),
-        "versions": record.get("versions"),
-        "fit": "sweights" in record and list(figures.fit(result)),
-        "agreement": "agreement" in record and list(figures.agreement(result)),
-    }
-    if "job" not in record or record.get("selection", {}).get("rows", {}).get("used"):
-        functions = {subsample: result.selection[subsample]} if subsample else result.selection
-        context |= {"subsamples": list(functions), "along": list(figures.along(functions))}
-        context["maps"] = next(iter(functions.values())).grid.sky and explorer(functions)
-    if other:
-        ours = result.subsample(subsample)
-        theirs = other.subsample(ours.name if len(other.selection) > 1 else None)
-        same = result.path.name == other.path.name
-        one, two = (
-            f"{r.path.parent.name}/{r.path.name}" if same else r.path.name for r in (result, other)
-        )
-        context["comparison"] = list(figures.comparison(ours, theirs, (one, two), at))
-    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
-    return pages.get_template("page.html").render(context)
+from catsieve.analysis.page import Chapter, Page, Picture, Verdict
+from catsieve.app.result import Published, Result, as_result
+from catsieve.selection.plots.page import Point, chapters, comparison
+from catsieve.storage.folder import REPORT, PathLike
+from catsieve.storage.staging import replacing
 
 
 def report(
@@ -89,24 +22,89 @@ def report(
     *,
     compare: Result | PathLike | None = None,
     subsample: str | None = None,
-    at: Sequence[figures.Point] = (),
+    at: Sequence[Point] = (),
     output: PathLike | None = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write a result's figures as one HTML file, and return its path.
+    """Write a result's verdicts and figures as one HTML file.
 
-    `compare` adds another selection function beside it, `at` these values of the axes.
+    Args:
+        result: A result, or its folder.
+        compare: Another selection function to show beside it.
+        subsample: Show only this one.
+        at: Where to compare the two, such as `[{"g": 13, "c": 1}]`.
+        output: The file to write. The default is `report.html` in the result's folder.
+        overwrite: Whether to replace an earlier report that differs.
+
+    Returns:
+        The file's path.
+
+    >>> import catsieve
+    >>> job = {"selection": {"axes": {"g": {"edges": [0, 9]}}, "subsamples": {"faint": "g > 2"}}}
+    >>> result = catsieve.run(job, catalog={"g": [1, 3, 4]}, output="shown", workers=0)
+    >>> catsieve.report(result).name
+    'report.html'
     """
-    ours, other = (
-        one if one is None or isinstance(one, Result) else results.open(one)
-        for one in (result, compare)
-    )
-    assert ours
+    ours = as_result(result)
+    pages = _pages(ours, subsample)
+    if compare is not None:
+        pages.append(_comparison(ours, as_result(compare), subsample, at))
     beside = ours.path / REPORT if ours.path.is_dir() else ours.path.with_suffix(".html")
     path = Path(output or beside).expanduser()
-    page = _page(ours, other, subsample, at).encode(errors="replace")
-    if path.is_file() and path.read_bytes() == page:
+    content = _html(ours, pages).encode(errors="replace")
+    if path.is_file() and path.read_bytes() == content:
         return path
     with replacing(path, overwrite=overwrite) as draft:
-        draft.write_bytes(page)
+        draft.write_bytes(content)
     return path
+
+
+def _pages(result: Result, subsample: str | None) -> list[Page]:
+    if isinstance(result, Published):
+        sf = result.subsample(subsample)
+        return [Page(chapters=chapters({sf.name: sf.cells}))]
+    stored = result.stored
+    return [analysis.page(stored.part(analysis), subsample) for analysis in stored.job.analyses]
+
+
+def _comparison(result: Result, other: Result, subsample: str | None, at: Sequence[Point]) -> Page:
+    ours = result.subsample(subsample)
+    theirs = other.subsample(ours.name if len(other.selection) > 1 else None)
+    first, second = (
+        f"{path.parent.name}/{path.name}" if result.path.name == other.path.name else path.name
+        for path in (result.path, other.path)
+    )
+    pictures = list(comparison(ours.cells, theirs.cells, (first, second), at))
+    return Page(chapters=[Chapter("Comparison", pictures)])
+
+
+def _html(result: Result, pages: Sequence[Page]) -> str:
+    verdicts = [Verdict("warning", text) for text in result.warnings]
+    verdicts = verdicts or [Verdict("good", "No check raised a warning.")]
+    record = None if isinstance(result, Published) else result.stored.record
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
+    templates.filters["png"] = _png
+    return templates.get_template("page.html").render(
+        title=result.path.name,
+        verdicts=verdicts + [verdict for page in pages for verdict in page.verdicts],
+        accounts={title: asdict(rows) for page in pages for title, rows in page.accounts.items()},
+        chapters=[chapter for page in pages for chapter in page.chapters],
+        summary=result.summary(),
+        job=record and _yaml(record.job),
+        versions=record and record.versions,
+    )
+
+
+def _png(picture: Picture) -> str:
+    """Draw a picture, and return it in base 64."""
+    figure = Figure(picture.size, layout="constrained")
+    picture.draw(ax=figure.subplots(1, picture.panels))
+    figure.savefig(file := io.BytesIO(), format="png", dpi=130, metadata={"Software": None})
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _yaml(job: object) -> str:
+    yaml = YAML(typ="safe")
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump(job, text := io.StringIO())
+    return text.getvalue()

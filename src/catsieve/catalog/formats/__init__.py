@@ -1,15 +1,12 @@
 """One small reader for each format. Each has `describe(file, settings)`, which gives a Source."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from catsieve.catalog.files import File
 from catsieve.catalog.formats.compression import without_compression
 from catsieve.catalog.source import Source
 from catsieve.errors import JobError
-
-if TYPE_CHECKING:
-    from catsieve.job.read import ReadSection
+from catsieve.spec.read import ReadSection
 
 _SUFFIXES = {
     "parquet": (".parquet", ".parq", ".pq", ".pqt", ".parquet.snappy", ".parquet.gzip"),
@@ -28,7 +25,7 @@ def format_of(path: str, suffixes: dict[str, tuple[str, ...]] | None = None) -> 
     return next((k for k, ends in (suffixes or _SUFFIXES).items() if name.endswith(ends)), None)
 
 
-def describe(file: File, settings: "ReadSection") -> Source:
+def describe(file: File, settings: ReadSection) -> Source:
     if not file.size:
         raise ValueError("it has no bytes, as after a failed copy or export")
     name = settings.format or format_of(file.path) or format_of(file.path, IF_NAMED)

@@ -9,23 +9,21 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from catsieve.arrays import Ints
 from catsieve.catalog.files import File
 from catsieve.catalog.formats import csv_header
 from catsieve.catalog.formats.compression import is_compressed, unpacked
 from catsieve.catalog.formats.csv_cells import TEXT, Reading, Survey, settle
 from catsieve.catalog.source import Batch, Source, field
 from catsieve.errors import DataError
-from catsieve.expression.values import Ints
-
-if TYPE_CHECKING:
-    from catsieve.job.read import ReadSection
+from catsieve.spec.read import ReadSection
 
 _BLOCK = 2 << 20  # bytes; the lines above the data, and each row, must fit in one
 
@@ -105,7 +103,7 @@ def _trimmed(cells: pa.Array) -> pa.Array:
     )
 
 
-def describe(file: File, settings: "ReadSection") -> Source:
+def describe(file: File, settings: ReadSection) -> Source:
     encoding = settings.encoding or "utf-8"
     with unpacked(file) as stream:
         top = stream.read(_BLOCK // 4)
@@ -127,8 +125,8 @@ def describe(file: File, settings: "ReadSection") -> Source:
         surveys = [Survey(settings.decimal) for _ in header.names]
         rows, blank = _survey(table, surveys) if data else (0, blank)
         readings, notes = (
-            [one.reading for one in surveys],
-            dict(enumerate(one.note for one in surveys)),
+            [survey.reading for survey in surveys],
+            dict(enumerate(survey.note for survey in surveys)),
         )
     named = {at: name for at, name in enumerate(header.names) if name}
     fields = [

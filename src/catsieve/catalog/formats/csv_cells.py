@@ -9,7 +9,7 @@ _NO_TEXT = pa.array(["", "null", "NULL", "nan", "NaN"])
 _NO_NUMBER = pa.array(
     [*_NO_TEXT.to_pylist(), "NAN", "NA", "N/A", "n/a", "#N/A", "None", "--", "\\N"]
 )
-# Whole numbers with a mark for thousands, such as 1,234, which could also be a decimal mark.
+# LoadedWhole numbers with a mark for thousands, such as 1,234, which could also be a decimal mark.
 _GROUPED = "^[-+]?([0-9]+|[1-9][0-9]{0,2}[.,][0-9]{3})$"
 
 
@@ -65,11 +65,15 @@ class Survey:
         if self.reading == TEXT:
             return
         if not self.reading.fits(cells):
-            floats = [one for one in (_POINT, _COMMA) if self.decimal in (None, one.decimal)]
+            floats = [
+                option for option in (_POINT, _COMMA) if self.decimal in (None, option.decimal)
+            ]
             options = [*_WHOLE, *floats, Reading(pa.bool_())]
             before = self.reading
             everything = [*self._witnesses, cells]
-            self.reading = next((one for one in options if all(map(one.fits, everything))), TEXT)
+            self.reading = next(
+                (option for option in options if all(map(option.fits, everything))), TEXT
+            )
             if self.reading == TEXT:
                 self.note = _oddity(cells, first_row, before if before == _COMMA else floats[0])
                 return
@@ -96,12 +100,12 @@ def _oddity(cells: pa.Array, first_row: int, numbers: Reading) -> str:
 
 def settle(surveys: list[Survey]) -> None:
     """Leave as text the columns in which a mark may be for decimals or for thousands."""
-    comma_is_decimal = any(one.reading == _COMMA and not one.grouped for one in surveys)
+    comma_is_decimal = any(survey.reading == _COMMA and not survey.grouped for survey in surveys)
     doubtful = _POINT if comma_is_decimal else _COMMA
-    for one in surveys:
-        if one.reading == doubtful and one.grouped and one.decimal is None:
-            one.reading = TEXT
-            one.note = (
+    for survey in surveys:
+        if survey.reading == doubtful and survey.grouped and survey.decimal is None:
+            survey.reading = TEXT
+            survey.note = (
                 f"A number like 1{doubtful.decimal}234 may have a mark for thousands. Remove such "
                 f'marks or, if it is for decimals, set `read: {{decimal: "{doubtful.decimal}"}}`.'
             )

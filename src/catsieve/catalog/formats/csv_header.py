@@ -3,13 +3,10 @@
 import csv
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from catsieve.catalog.formats.tables import astropy_header
 from catsieve.errors import DataError
-
-if TYPE_CHECKING:
-    from catsieve.job.read import ReadSection
+from catsieve.spec.read import ReadSection
 
 _NUMBER = re.compile(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?")
 _DASHES = re.compile("-+")
@@ -46,7 +43,7 @@ def _are_names(cells: list[str]) -> bool:
     return sum(map(bool, cells)) > 1 or list(map(bool, cells)) == [False, True]
 
 
-def parse(path: str, lines: list[str], settings: "ReadSection") -> Header:
+def parse(path: str, lines: list[str], settings: ReadSection) -> Header:
     content = {n: line for n, line in enumerate(lines, 1) if line.strip() and line[0] != "#"}
     if not content:
         raise DataError(f"{path} has no line of column names.")
@@ -80,7 +77,9 @@ def parse(path: str, lines: list[str], settings: "ReadSection") -> Header:
 
 
 def _ecsv(lines: list[str], line: int) -> Header:
-    declared = astropy_header("\n".join(one[2:] for one in lines[1 : line - 1] if one[:2] == "# "))
+    declared = astropy_header(
+        "\n".join(text[2:] for text in lines[1 : line - 1] if text[:2] == "# ")
+    )
     separator, columns = declared.get("delimiter", " "), declared["datatype"]
     names = [str(column["name"]) for column in columns]
     if names != _cells(lines[line - 1], separator):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from catsieve.catalog.files import File
 from catsieve.catalog.formats.compression import is_compressed, unpacked
-from catsieve.catalog.formats.tables import Whole
+from catsieve.catalog.formats.tables import LoadedWhole
 from catsieve.catalog.source import (
     BATCH_ROWS,
     UNREADABLE,
@@ -96,7 +96,7 @@ class _Column:
 def describe(file: File, settings: object) -> Source:
     with _table(file) as unit:
         if unit.header["XTENSION"].strip() == "TABLE":
-            return Whole.describe(file, _load_ascii)
+            return LoadedWhole.describe(file, _load_ascii)
         dtype, offset = unit.columns.dtype.newbyteorder(">"), unit.fileinfo()["datLoc"]
         rows, width = unit.header["NAXIS2"], unit.header["NAXIS1"]
         columns, fields = {}, []

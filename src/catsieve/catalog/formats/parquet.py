@@ -15,7 +15,7 @@ from catsieve.catalog.source import (
     BATCH_ROWS,
     Arrays,
     Batch,
-    Run,
+    BoundedSpan,
     Source,
     fact,
     field,
@@ -66,7 +66,7 @@ class Parquet(Source):
         starts = [0, *self.cuts]
         return range(bisect_left(starts, start), bisect_left(starts, stop))
 
-    def bounds(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Run]:
+    def bounds(self, columns: Sequence[str], start: int, stop: int) -> Iterator[BoundedSpan]:
         with _open(self.file) as parquet:
             footer = parquet.metadata
         paths = [footer.schema.column(at).path for at in range(footer.num_columns)]

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from catsieve.arrays import Bools
 from catsieve.catalog.files import File
 from catsieve.catalog.source import BATCH_ROWS, UNREADABLE, Batch, Source, field
 from catsieve.errors import DataError
-from catsieve.expression.values import Bools
 
 MAX_BYTES = 1 << 30
 
@@ -61,7 +61,7 @@ def _arrays(table: Any, names: Sequence[str]) -> dict[str, pa.Array]:
 
 
 @dataclass(kw_only=True)
-class Whole(Source):
+class LoadedWhole(Source):
     load: Callable[[File], Any]
 
     @classmethod

@@ -7,7 +7,7 @@ from astropy.io import votable
 
 from catsieve.catalog.files import File
 from catsieve.catalog.formats.compression import unpacked
-from catsieve.catalog.formats.tables import Whole
+from catsieve.catalog.formats.tables import LoadedWhole
 from catsieve.catalog.source import Source, choose_table, distinct
 
 
@@ -22,4 +22,4 @@ def _load(file: File) -> Any:
 
 
 def describe(file: File, settings: object) -> Source:
-    return Whole.describe(file, _load)
+    return LoadedWhole.describe(file, _load)

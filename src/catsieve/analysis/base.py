@@ -1,0 +1,189 @@
+"""An analysis is one section of a job, from its YAML to its part of the report."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from catsieve.analysis.page import Page
+from catsieve.arrays import Ints
+from catsieve.binding.binder import Binder
+from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.files import File
+from catsieve.engine.engine import Engine
+from catsieve.engine.reduction import Reduction, Totals
+from catsieve.expression.tree import Expression, Rows, Supplier
+from catsieve.spec.base import Section
+from catsieve.storage.record import Inputs
+from catsieve.storage.staging import Staging
+
+S = TypeVar("S", bound=Section)
+R = TypeVar("R", bound=BaseModel)  # a `Record`, or a `ByName` of them
+_T = TypeVar("_T")
+
+
+class Findings:
+    """What the earlier analyses of a job have made, for the later ones to look up by type."""
+
+    def __init__(self) -> None:
+        self._items: list[object] = []
+
+    def add(self, item: object) -> None:
+        self._items.append(item)
+
+    def get(self, kind: type[_T]) -> _T | None:
+        return next((item for item in self._items if isinstance(item, kind)), None)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What a section is bound to."""
+
+    binder: Binder
+    where: Expression | None  # the job's
+    columns: Mapping[str, str]  # the job's, which another catalog inherits
+    earlier: Findings  # the `Work` of the sections before this one
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the analyses of a job share while it runs."""
+
+    engine: Engine
+    staging: Staging
+    catalog: Catalog
+    warnings: list[str]  # to add to
+    earlier: Findings  # to add to
+
+
+@dataclass(frozen=True)
+class Pending(Generic[R]):
+    """An analysis that waits for the scan which all of a job's analyses share."""
+
+    reductions: Sequence[Reduction[Any]]
+    finish: Callable[[Totals], R]  # which may scan again
+
+
+class Work(ABC, Generic[R]):
+    """A section that is bound to its catalog, and so is known to be able to run."""
+
+    scans_before = 0  # the fewest that `start` makes
+    may_scan_more = False
+    scan_title = "Counting"  # for the progress of the shared scan
+    uses_compiled_loops = False  # if so, local workers load them early
+
+    @property
+    @abstractmethod
+    def expressions(self) -> Sequence[Expression | None]:
+        """All that it evaluates on the job's catalog."""
+
+    @property
+    def files(self) -> Sequence[File]:
+        """The other files that its result depends on."""
+        return ()
+
+    @property
+    def tables(self) -> Mapping[str, object] | None:
+        """Numbers that its result depends on, and that the job's text does not hold."""
+        return None
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Return its lines in the plan that `check` prints."""
+
+    @abstractmethod
+    def start(self, run: Run) -> Pending[R]:
+        """Do whatever must come before the shared scan, such as a fit."""
+
+
+@dataclass(frozen=True)
+class Stored(Generic[S, R]):
+    """One analysis' part of a stored result."""
+
+    section: S
+    record: R
+    folder: Path
+    inputs: Inputs
+    where: str | None  # the job's
+
+
+@dataclass(frozen=True)
+class Application:
+    """What `apply` was asked for."""
+
+    binder: Binder  # on the catalog to annotate
+    redefined: Set[str]  # the names given with --column
+    level: float
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """New columns for some rows, and any counts that the annotator's notes need. Those add up."""
+
+    columns: Mapping[str, pa.Array]
+    counts: Ints
+
+
+class Annotator(ABC):
+    """Gives the rows of any catalog their values from a stored analysis."""
+
+    @property
+    @abstractmethod
+    def names(self) -> Sequence[str]:
+        """The columns that it writes."""
+
+    @property
+    @abstractmethod
+    def expressions(self) -> Sequence[Expression | None]: ...
+
+    @property
+    def suppliers(self) -> Sequence[Supplier[Any]]:
+        return ()
+
+    @property
+    def any_unit(self) -> Collection[str]:
+        """The catalog's columns that it converts, and so takes in any unit."""
+        return ()
+
+    @abstractmethod
+    def annotate(self, batches: Sequence[Rows]) -> Annotations:
+        """Return the columns for one or more batches, end to end."""
+
+    @abstractmethod
+    def notes(self, counts: Ints) -> list[str]:
+        """Return its lines in the summary of `apply`."""
+
+
+class Analysis(ABC, Generic[S, R]):
+    """A kind of section. `app/analyses.py` lists them all."""
+
+    name: str  # its key in a job, and in `result.json`
+    section_type: type[S]
+    record_type: type[R]
+
+    def check(self, section: S, others: Mapping[str, Section]) -> None:
+        """Raise a `problem` if the section does not fit the job's other sections."""
+
+    def resolved(self, section: S, others: Mapping[str, Section]) -> S:
+        """Return the section as a result records it: with the defaults that it leaves out."""
+        return section
+
+    @abstractmethod
+    def bind(self, section: S, binding: Binding) -> Work[R]:
+        """Check the section against the catalog's columns, and raise a `JobError` if it fails."""
+
+    @abstractmethod
+    def summary(self, stored: Stored[S, R]) -> list[str]:
+        """Return its lines in the summary that `run` and `show` print."""
+
+    def page(self, stored: Stored[S, R], subsample: str | None) -> Page:
+        """Return its verdicts and figures for the report, which may be of one `subsample`."""
+        return Page()
+
+    def annotator(self, stored: Stored[S, R], application: Application) -> Annotator | None:
+        """Return what gives another catalog's rows their values, if it has any to give."""
+        return None

@@ -1,0 +1,1 @@
+"""Planning, running, applying and opening jobs: loops over the analyses."""

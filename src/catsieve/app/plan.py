@@ -1,0 +1,143 @@
+"""A job bound to its catalog, with everything checked that needs no scan."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from catsieve.analysis.base import Binding, Findings, Work
+from catsieve.app.job import Job, job_type
+from catsieve.binding.binder import Binder
+from catsieve.catalog import memory
+from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.chunks import Chunk
+from catsieve.catalog.files import File, absolute
+from catsieve.catalog.find import find
+from catsieve.errors import JobError
+from catsieve.expression.tree import columns_of
+from catsieve.spec.document import Document, JobLike
+from catsieve.spec.read import ReadSection, read_section
+from catsieve.storage.folder import Folder, PathLike, fingerprint
+from catsieve.storage.record import Inputs
+from catsieve.text import plural
+
+
+@dataclass(frozen=True)
+class Input:
+    """The catalog that a call was given: files, or a table in memory."""
+
+    catalog: Catalog  # of a table, only an outline with its columns' names
+    patterns: tuple[str, ...] = ()  # absolute
+    table: Any = None
+
+    @classmethod
+    def open(cls, document: Document, given: Any, read: ReadSection | None) -> Self:
+        if isinstance(given, str | os.PathLike):
+            given = [given]
+        if not isinstance(given, list | tuple):
+            return cls(Catalog([memory.outline(given)]), table=given)
+        with document.at("catalog"):
+            if not given:
+                raise JobError("needs `catalog`: a folder, a file, a glob, or a list of them.")
+            patterns = tuple(absolute(os.fspath(path), document.folder) for path in given)
+            files = find(patterns, document.folder, read.format if read else None)
+        return cls(Catalog.open(files, read), patterns)
+
+    @classmethod
+    def of_command(cls, command: str, given: Any, read: Mapping[str, Any] | None) -> Self:
+        """Open the catalog of a command that has no job file."""
+        return cls.open(Document.of({}, command), given, read_section(read))
+
+    @property
+    def in_memory(self) -> bool:
+        return self.table is not None
+
+    @property
+    def chunks(self) -> list[Chunk] | None:
+        """The chunks, unless those of a table's copy are not yet known."""
+        return None if self.in_memory else self.catalog.chunks
+
+    def record(self) -> Inputs:
+        return Inputs() if self.in_memory else Inputs.of(self.catalog)
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What a job would do. Print it to read it."""
+
+    document: Document
+    job: Job
+    input: Input
+    works: Mapping[str, Work[Any]]  # by the name of each analysis
+    output: Folder | None
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.input.catalog
+
+    @property
+    def files(self) -> list[File]:
+        """Every file that the result depends on."""
+        return self.catalog.files + [file for work in self.works.values() for file in work.files]
+
+    @property
+    def fingerprint(self) -> str | None:
+        """What tells that a stored result is up to date; None for a table in memory."""
+        if self.input.in_memory:
+            return None
+        tables = [work.tables for work in self.works.values() if work.tables is not None]
+        merged = {name: points for table in tables for name, points in table.items()}
+        unplaced = {"catalog": None, "output": None, "tables": merged if tables else None}
+        return fingerprint(self.job.to_json() | unplaced, self.files)
+
+    @property
+    def columns(self) -> list[str]:
+        """The catalog's columns that the job reads."""
+        return columns_of(used for work in self.works.values() for used in work.expressions)
+
+    def __repr__(self) -> str:
+        catalog, works = self.catalog, self.works.values()
+        rows = f"{'' if catalog.counted else '~'}{plural(catalog.rows, 'row')}"
+        files, chunks = plural(len(catalog.files), "file"), plural(len(catalog.chunks), "chunk")
+        scans = 1 + sum(work.scans_before for work in works)
+        more = " or more" if any(work.may_scan_more for work in works) else ""
+        return "\n".join(
+            [
+                f"Catalog: {catalog.root or memory.NAME}",
+                f"  {rows} in {files}, as {chunks}",
+                f"  Columns read: {', '.join(self.columns) or 'none'}",
+                *([f"  Where: {self.job.where}"] if self.job.where else []),
+                *(line for work in works for line in work.describe()),
+                f"Passes over the catalog: {scans}{more}",
+                f"Output: {self.output.path if self.output else 'not given'}",
+            ]
+        )
+
+
+def make_plan(source: JobLike, output: PathLike | None = None, catalog: Any = None) -> Plan:
+    """Bind a job to its own catalog, or to the paths or the table given in its place."""
+    document = Document.of(source)
+    job = document.validate(job_type())
+    if output is None and job.output:
+        output = absolute(job.output, document.folder)
+    folder = None if output is None else Folder(output)
+    if catalog is None:
+        given = Input.open(document, job.catalog, job.read)
+    else:
+        given = Input.open(Document.of({}), catalog, job.read)
+    job = job.model_copy(update={"catalog": given.patterns, "output": folder and str(folder.path)})
+    plan = Plan(document, job, given, bind(document, job, given.catalog), folder)
+    if folder:
+        folder.refuse_inputs(plan.files)
+    return plan
+
+
+def bind(document: Document, job: Job, catalog: Catalog) -> dict[str, Work[Any]]:
+    binder = Binder(document, catalog, job.columns)
+    binding = Binding(binder, binder.where(job.where, ("where",)), job.columns, Findings())
+    works = {}
+    for analysis in job.analyses:
+        works[analysis.name] = analysis.bind(job.sections[analysis.name], binding)
+        binding.earlier.add(works[analysis.name])
+    catalog.refuse_empty()
+    return works

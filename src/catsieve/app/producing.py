@@ -1,0 +1,33 @@
+"""The frame around all work that writes a folder."""
+
+from collections.abc import Callable, Sequence
+
+from catsieve.catalog.chunks import Chunk
+from catsieve.engine import engine as engines
+from catsieve.engine.engine import Engine
+from catsieve.engine.launch.placement import Placement
+from catsieve.storage.folder import Folder
+from catsieve.storage.record import Record
+from catsieve.storage.staging import Staging
+
+UP_TO_DATE = "It is up to date, so nothing was run. --overwrite recomputes it."
+
+
+def produce(
+    folder: Folder,
+    fingerprint: str | None,
+    chunks: Sequence[Chunk] | None,
+    work: Callable[[Engine, Staging], Record],
+    placement: Placement,
+    *,
+    overwrite: bool,
+) -> bool:
+    """Do the work and publish it, unless the folder is up to date. Return whether it was done."""
+    if not overwrite and folder.holds(fingerprint):
+        folder.tidy()
+        return False
+    with folder.staging(fingerprint, overwrite=overwrite, local=bool(placement.nursery)) as staging:
+        with engines.start(placement, staging, chunks) as engine:
+            record = work(engine, staging)
+        folder.publish(staging, record, fingerprint)
+    return True

@@ -1,0 +1,28 @@
+"""The records of a result, and of the folders that `apply` and `convert` write."""
+
+from pydantic import ConfigDict, Field, JsonValue
+
+from catsieve.storage.record import Inputs, Record
+
+
+class ResultRecord(Record):
+    """`result.json`. Beside these keys it has one for each analysis, with that one's record."""
+
+    model_config = ConfigDict(extra="allow")
+
+    job: dict[str, JsonValue]
+    warnings: list[str]
+    versions: dict[str, str]  # of catsieve, Python and the libraries that compute
+    units: dict[str, str]  # of the catalog's columns that the job read, by their folded names
+    inputs: Inputs
+
+
+class TableRecord(Record):
+    """`_catsieve.json`."""
+
+    rows: int
+    warnings: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    result: str | None = None  # this and the next are what `apply` was given
+    level: float | None = None
+    inputs: Inputs = Field(default_factory=Inputs)

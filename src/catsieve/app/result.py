@@ -1,0 +1,232 @@
+"""Opening a result."""
+
+import html
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from catsieve.analysis.base import Analysis, R, S, Stored
+from catsieve.app.job import Job, job_type
+from catsieve.app.migrations import migrated
+from catsieve.app.record import ResultRecord
+from catsieve.checks.agreement import AgreementAnalysis, plot_agreement
+from catsieve.checks.independence import IndependenceAnalysis
+from catsieve.errors import DataError, JobError, UnknownNameError, quoted, suggestion
+from catsieve.selection.analysis import SelectionAnalysis, no_subsample, stored_maps
+from catsieve.selection.function import SelectionFunction
+from catsieve.storage.folder import RECORD, Folder, PathLike
+from catsieve.storage.record import Manifest
+from catsieve.sweights.analysis import SWeightsAnalysis
+from catsieve.sweights.result import SWeights
+from catsieve.sweights.stored import StoredFit
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class StoredResult:
+    """A result's folder, with its record typed and in today's format."""
+
+    def __init__(self, folder: Folder, content: dict[str, Any]) -> None:
+        self.path, self._folder = folder.path, folder
+        self.content = migrated(content)
+        self.record = folder.parse(ResultRecord, self.content)
+
+    @cached_property
+    def job(self) -> Job:
+        return self._folder.parse(job_type(), self.record.job)
+
+    def part(self, analysis: Analysis[S, R]) -> Stored[S, R]:
+        section = self.job.sections.get(analysis.name)
+        if not isinstance(section, analysis.section_type):
+            has_weights = SWeightsAnalysis.name in self.job.sections
+            weights = " Its sWeights are Parquet files, in weights/." if has_weights else ""
+            raise JobError(f"{self.path} has no `{analysis.name}` section.{weights}")
+        record = self._folder.parse(analysis.record_type, self.content.get(analysis.name))
+        return Stored(section, record, self.path, self.record.inputs, self.job.where)
+
+
+class _Subsamples(dict[str, SelectionFunction]):
+    def __missing__(self, name: str) -> SelectionFunction:
+        raise no_subsample(name, self)
+
+
+class Result:
+    """What a job produced. `run` and `open` return one.
+
+    Attributes:
+        path: The result's folder.
+        record: The content of `result.json`, in today's format.
+        warnings: What stood out in the run.
+
+    The examples of its methods go on from this one.
+
+    >>> import catsieve
+    >>> job = {"selection": {"subsamples": {"low": "x < 100"}}}
+    >>> job["agreement"] = {"variables": ["x"], "reference": {"where": "x < 200"}}
+    >>> result = catsieve.run(job, catalog={"x": list(range(400))}, output="both", workers=0)
+    >>> result.agreement["ks"].round(4).item()
+    0.5
+    """
+
+    def __init__(self, stored: StoredResult) -> None:
+        self._stored = stored
+        self.path = stored.path
+        self.record = stored.content
+        self.warnings = stored.record.warnings
+
+    @property
+    def stored(self) -> StoredResult:
+        """The typed record, for catsieve's own use."""
+        return self._stored
+
+    @cached_property
+    def selection(self) -> Mapping[str, SelectionFunction]:
+        """The selection function of each subsample, by name."""
+        maps = stored_maps(self.stored.part(SelectionAnalysis()))
+        return _Subsamples({name: SelectionFunction(cells) for name, cells in maps.items()})
+
+    @cached_property
+    def sweights(self) -> SWeights:
+        """The fit and its weights."""
+        return SWeights(StoredFit.of(self.stored.part(SWeightsAnalysis())))
+
+    @property
+    def agreement(self) -> "pd.DataFrame":
+        """By variable: `ks`, its `p_value`, and the `rows` and `reference_rows` compared."""
+        record = self.stored.part(AgreementAnalysis()).record
+        return _by_variable(record, ["ks", "p_value", "rows", "reference_rows"])
+
+    @property
+    def independence(self) -> "pd.DataFrame":
+        """By variable: `cvm`, `p_value`, `verdict`, `test`, `rows` and `sampled`."""
+        record = self.stored.part(IndependenceAnalysis()).record
+        return _by_variable(record, ["cvm", "p_value", "verdict", "test", "rows", "sampled"])
+
+    def subsample(self, name: str | None = None) -> SelectionFunction:
+        """Return one selection function.
+
+        Args:
+            name: The subsample. It may be left out if there is only one.
+
+        Returns:
+            Its selection function, or its efficiency map.
+
+        >>> result.subsample()
+        <SelectionFunction low: one cell>
+        """
+        if name is None and len(self.selection) > 1:
+            raise JobError(f"choose one of {quoted(self.selection)} with --subsample.")
+        return self.selection[name or next(iter(self.selection))]
+
+    def plot_agreement(self, variable: str, *, ax: Any = None) -> Any:
+        """Plot both samples' weighted CDFs of a variable, and their largest gap.
+
+        Args:
+            variable: One of those under `agreement`.
+            ax: The matplotlib axes to draw on. The default is a new figure.
+
+        Returns:
+            The axes.
+
+        >>> result.plot_agreement("x").get_xlabel()
+        'x'
+        """
+        known = self.stored.part(AgreementAnalysis()).record.root
+        if variable not in known:
+            raise UnknownNameError(
+                f'there is no variable "{variable}". {suggestion(variable, known)}'
+            )
+        return plot_agreement(variable, known[variable], ax)
+
+    def summary(self) -> str:
+        """Describe the result.
+
+        Returns:
+            The text that `catsieve show` prints.
+
+        >>> result.summary().splitlines()[0]
+        'Catalog: a table in memory'
+        """
+        stored = self.stored
+        blocks = [
+            [f"WARNING: {warning}" for warning in self.warnings],
+            [f"Catalog: {stored.record.inputs}"],
+            *(analysis.summary(stored.part(analysis)) for analysis in stored.job.analyses),
+            [f"Result: {self.path}"],
+        ]
+        return "\n\n".join("\n".join(block) for block in blocks if block)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.summary())}</pre>"
+
+
+def _by_variable(record: BaseModel, columns: list[str]) -> "pd.DataFrame":
+    import pandas as pd
+
+    table = pd.DataFrame.from_dict(record.model_dump(), orient="index")[columns]
+    return table.astype({"p_value": float}).rename_axis("variable")
+
+
+class Published(Result):
+    """One of gaiaunlimited's files, which has a selection function but no job."""
+
+    def __init__(self, path: Path) -> None:
+        from catsieve.selection import published
+
+        sf = SelectionFunction(published.read(path))
+        self.path, self.warnings = path, []
+        self.record = {"warnings": [], "grid": str(sf.grid), "rows": sf.rows}
+        self.selection = _Subsamples({sf.name: sf})
+
+    @property
+    def stored(self) -> StoredResult:
+        raise JobError(f"{self.path} has no job that says which columns it was made from.")
+
+    def summary(self) -> str:
+        sf = self.subsample()
+        return f"Selection function {sf.name}, from gaiaunlimited's {self.path}\n  {sf.grid}"
+
+
+def open(path: PathLike) -> Result:
+    """Open a result that any release of catsieve stored, or one of gaiaunlimited's files.
+
+    Args:
+        path: The result's folder, or the file.
+
+    Returns:
+        The result. Its counts and weights are read only when they are needed.
+
+    Raises:
+        JobError: If there is no result at the path.
+        DataError: If it is damaged, or of a later format.
+
+    >>> import catsieve
+    >>> job = {"selection": {"subsamples": {"heads": "toss < 7"}}, "output": "stored"}
+    >>> _ = catsieve.run(job, catalog={"toss": list(range(10))}, workers=0)
+    >>> list(catsieve.open("stored").selection)
+    ['heads']
+    """
+    given = Path(path).expanduser()
+    if given.is_file() and given.name != RECORD:
+        return Published(given.resolve())
+    folder = Folder(given.parent if given.name == RECORD else path)
+    content = folder.read()
+    if content is None:
+        raise JobError(f"{path} is not a catsieve result: a folder that holds its {RECORD}.")
+    if damaged := folder.damaged(folder.parse(Manifest, content)):
+        raise DataError(
+            f"{folder.path} is not whole: {quoted(damaged[:3])} missing or changed. "
+            "Copy it again, or rerun the job with --overwrite."
+        )
+    return Result(StoredResult(folder, content))
+
+
+def as_result(given: Result | PathLike) -> Result:
+    return given if isinstance(given, Result) else open(given)

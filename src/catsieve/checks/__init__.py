@@ -1,0 +1,1 @@
+"""The `agreement` and `independence` sections, which test what weights assume."""

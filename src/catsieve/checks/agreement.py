@@ -1,0 +1,177 @@
+"""The `agreement` section: how far the job's rows are from a reference, variable by variable."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from catsieve.analysis.base import Analysis, Binding, Pending, Run, Stored, Work
+from catsieve.analysis.page import Chapter, Page, Picture, Verdict
+from catsieve.arrays import Ints
+from catsieve.catalog.files import File
+from catsieve.checks import distances
+from catsieve.checks.bind import bind_variables
+from catsieve.checks.distances import Comparison, KeyBins
+from catsieve.checks.passes import Distribution, Distributions, Side
+from catsieve.checks.spec import AgreementSection
+from catsieve.drawing.style import axes_or_new, colour, plain
+from catsieve.errors import DataError, JobError
+from catsieve.expression.tree import Expression
+from catsieve.storage.record import ByName, Record
+from catsieve.sweights.run import SWeightsWork
+from catsieve.text import aligned
+
+
+class Agreement(Record):
+    """The comparison of one variable."""
+
+    ks: float
+    p_value: float
+    rows: int
+    reference_rows: int
+    x: list[float]  # where the `cdfs` of the sample and of the reference are given
+    cdfs: list[list[float]]
+
+
+class AgreementRecord(ByName[Agreement]):
+    pass
+
+
+class AgreementWork(Work[AgreementRecord]):
+    may_scan_more = True
+
+    def __init__(self, section: AgreementSection, binding: Binding) -> None:
+        binder, sweights = binding.binder, binding.earlier.get(SWeightsWork)
+        weight = binder.weight(section.weight, ("agreement", "weight"))
+        variables = bind_variables(binder, section.variables, "agreement")
+        if sweights and sweights.is_in(weight):
+            for at, variable in enumerate(variables.values()):
+                sweights.refuse_dependent(variable, ("agreement", "variables", at))
+        self._sample = Side(binding.where, weight, variables)
+
+        given, keys = section.reference, ("agreement", "reference")
+        self._other_catalog = None
+        if given.catalog:
+            self._other_catalog = binder.find(given.catalog, given.read, (*keys, "catalog"))
+        other = binder.on(self._other_catalog or binder.catalog, binding.columns)
+        if sweights and not given.catalog:
+            for name in sweights.section.columns:
+                other.scope.spoil(name, JobError(f'the reference cannot use this job\'s "{name}".'))
+        self._reference = Side(
+            other.where(given.where, (*keys, "where")),
+            other.weight(given.weight, (*keys, "weight")),
+            bind_variables(other, section.variables, "agreement"),
+        )
+        with binder.document.at(*keys):
+            for name, theirs in self._reference.variables.items():
+                binder.refuse_other_units(other, variables[name].columns & theirs.columns)
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        shared = [] if self._other_catalog else self._reference.expressions
+        return self._sample.expressions + shared
+
+    @property
+    def files(self) -> list[File]:
+        return self._other_catalog.files if self._other_catalog else []
+
+    def describe(self) -> list[str]:
+        return [f"Agreement of {', '.join(self._sample.variables)}"]
+
+    def start(self, run: Run) -> Pending[AgreementRecord]:
+        edges = dict.fromkeys(self._sample.variables, distances.first_edges())
+        first = Distribution(self._sample, edges)
+        return Pending([first], lambda totals: self._refine(run, edges, totals[first]))
+
+    def _refine(self, run: Run, edges: dict[str, Ints], sample: Distributions) -> AgreementRecord:
+        """Bin both sides ever more finely, until each variable's distance is known."""
+        engine, settled = run.engine, {}
+        reference_chunks = (self._other_catalog or run.catalog).chunks
+        while True:
+            reference = engine.reduce(
+                "Comparing", Distribution(self._reference, edges), reference_chunks
+            )
+            finer = {}
+            for name, ours, theirs in zip(
+                edges, sample.variables, reference.variables, strict=True
+            ):
+                _refuse_weightless(name, sample=ours, reference=theirs)
+                comparison = Comparison.of(ours, theirs)
+                if (split := comparison.finer_edges()) is None:
+                    settled[name] = _agreement(comparison, ours, theirs)
+                else:
+                    finer[name] = split
+            if not (edges := finer):
+                return AgreementRecord({name: settled[name] for name in self._sample.variables})
+            engine.checkpoints.depend_on(list(edges), *edges.values())
+            sample = engine.reduce(
+                "Comparing", Distribution(self._sample, edges), run.catalog.chunks
+            )
+
+
+def _refuse_weightless(name: str, **sides: KeyBins) -> None:
+    for side, bins in sides.items():
+        if bins.plus.sum() <= bins.minus.sum():
+            raise DataError(f'the {side} has no rows with "{name}", or no positive sum of weights.')
+
+
+def _agreement(comparison: Comparison, sample: KeyBins, reference: KeyBins) -> Agreement:
+    widest = np.argmax(np.abs(np.subtract(*comparison.cdfs)))
+    shown = np.union1d(comparison.segments(), widest)
+    x = distances.from_keys(comparison.greatest[shown])
+    finite = np.isfinite(x)
+    return Agreement(
+        ks=comparison.distance,
+        p_value=comparison.p_value(),
+        rows=int(sample.rows.sum()),
+        reference_rows=int(reference.rows.sum()),
+        x=x[finite].tolist(),
+        cdfs=comparison.cdfs[:, shown[finite]].tolist(),
+    )
+
+
+def plot_agreement(name: str, agreement: Agreement, ax: Any = None) -> Any:
+    ax, x, cdfs = axes_or_new(ax), np.array(agreement.x), np.array(agreement.cdfs)
+    for at, label in enumerate(("sample", "reference")):
+        ax.step(
+            np.append(x[:1], x), np.append(0, cdfs[at]), where="post", color=colour(at), label=label
+        )
+    if len(x):
+        widest = np.argmax(np.abs(cdfs[0] - cdfs[1]))
+        gap = f"KS = {agreement.ks:.4f}, p = {agreement.p_value:.2g}"
+        ax.plot(x[[widest] * 2], cdfs[:, widest], color="black", marker="_", label=gap)
+        # A few outliers would squeeze all the rest into one corner.
+        shown = x[(cdfs.max(axis=0) > 0.005) & (np.append(0, cdfs.min(axis=0)[:-1]) < 0.99)]
+        if len(shown) and np.ptp(shown) > 0:
+            ax.set_xlim(shown[[0, -1]] + np.ptp(shown) * np.array([-0.03, 0.03]))
+    ax.set(xlabel=plain(name), ylabel="weighted share at or below")
+    ax.legend(frameon=False, loc="lower right")
+    return ax
+
+
+_Stored = Stored[AgreementSection, AgreementRecord]
+
+
+class AgreementAnalysis(Analysis[AgreementSection, AgreementRecord]):
+    name = "agreement"
+    section_type = AgreementSection
+    record_type = AgreementRecord
+
+    def bind(self, section: AgreementSection, binding: Binding) -> AgreementWork:
+        return AgreementWork(section, binding)
+
+    def summary(self, stored: _Stored) -> list[str]:
+        table = [["variable", "KS", "p", "rows", "reference rows"]]
+        for name, agreement in stored.record.root.items():
+            figures = f"{agreement.ks:.4f}", f"{agreement.p_value:.2g}"
+            table.append([name, *figures, f"{agreement.rows:,}", f"{agreement.reference_rows:,}"])
+        return ["Agreement with the reference", *aligned(table)]
+
+    def page(self, stored: _Stored, subsample: str | None) -> Page:
+        verdicts, pictures = [], []
+        for name, agreement in stored.record.root.items():
+            distance = f"{agreement.ks:.4f} from the reference by KS (p = {agreement.p_value:.2g})"
+            verdicts.append(Verdict("note", f"{name} is {distance}."))
+            draw = partial(plot_agreement, name, agreement)
+            pictures.append(Picture(draw, f"The weighted CDFs of {name}."))
+        return Page(verdicts, chapters=[Chapter("Agreement", pictures)])

@@ -1,0 +1,113 @@
+"""The passes behind `agreement` and `independence`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from catsieve.arrays import Floats, Ints
+from catsieve.checks.distances import KeyBins
+from catsieve.engine.reduction import Partial, Reduction, Summation, Tally
+from catsieve.expression.tree import Expression, Rows
+from catsieve.sweights.observable import Observable
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two samples that are compared."""
+
+    where: Expression | None
+    weight: Expression | None
+    variables: Mapping[str, Expression]
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        return [self.where, self.weight, *self.variables.values()]
+
+
+@dataclass(frozen=True)
+class Distributions(Partial):
+    variables: list[KeyBins]
+
+
+@dataclass(frozen=True)
+class Distribution(Summation[Distributions]):
+    """Bins some of a side's variables, each between its own edges."""
+
+    side: Side
+    edges: Mapping[str, Ints]
+
+    partial_type = Distributions
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        return self.side.expressions
+
+    @property
+    def cut(self) -> Expression | None:
+        return self.side.where
+
+    def zero(self) -> Distributions:
+        return Distributions([KeyBins.empty(len(edges)) for edges in self.edges.values()])
+
+    def add(self, sums: Distributions, rows: Rows) -> Distributions:
+        rows = rows.where(self.side.where)
+        weights = rows.weights(self.side.weight)
+        for (name, edges), bins in zip(self.edges.items(), sums.variables, strict=True):
+            x = rows.floats(self.side.variables[name])
+            usable = ~np.isnan(x) & ~np.isnan(weights)
+            bins.add(edges, x[usable], weights[usable])
+        return sums
+
+    def merge(self, left: Distributions, right: Distributions) -> Distributions:
+        pairs = zip(left.variables, right.variables, strict=True)
+        return Distributions([earlier + later for earlier, later in pairs])
+
+
+@dataclass(frozen=True)
+class Drawn(Partial):
+    rows: int  # that might have been drawn
+    tables: list[Floats]  # each has the observable, the input weight and the variables, by rows
+
+
+@dataclass(frozen=True)
+class Draw(Reduction[Drawn]):
+    """Keeps a seeded share of the rows that an observable selects."""
+
+    observable: Observable
+    variables: Sequence[Expression]
+    share: float
+
+    partial_type = Drawn
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        return [*self.observable.expressions, *self.variables]
+
+    @property
+    def cut(self) -> Expression | None:
+        return self.observable.where
+
+    def start(self, chunk: int) -> Tally[Drawn]:
+        return _Drawing(self, chunk)
+
+    def merge(self, left: Drawn, right: Drawn) -> Drawn:
+        return Drawn(left.rows + right.rows, left.tables + right.tables)
+
+
+class _Drawing:
+    def __init__(self, draw: Draw, chunk: int) -> None:
+        self._draw, self._random = draw, np.random.default_rng(chunk)
+        self._rows = 0
+        self._tables: list[Floats] = [np.empty((2 + len(draw.variables), 0))]
+
+    def add(self, rows: Rows) -> None:
+        selected = self._draw.observable.select(rows)
+        used = rows.subset(selected.used)
+        drawn = self._random.random(used.length) < self._draw.share
+        columns = [selected.x, selected.weights, *map(used.floats, self._draw.variables)]
+        self._tables.append(np.array([column[drawn] for column in columns]))
+        self._rows += used.length
+
+    def finish(self) -> Drawn:
+        return Drawn(self._rows, [np.hstack(self._tables)])

@@ -1,0 +1,73 @@
+"""How well a fitted mixture describes the rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from catsieve.arrays import Floats
+from catsieve.fit.algebra import invert
+from catsieve.fit.mixture import Mixture
+from catsieve.fit.moments import Histogram
+from catsieve.fit.shapes.base import BINS
+
+_CHI_SQUARE_BINS = 50
+_FEWEST = 5  # expected rows in a bin, below which Pearson's sum does not follow χ²
+
+
+@dataclass(frozen=True)
+class ChiSquare:
+    chi2: float
+    ndf: int
+    p_value: float | None
+
+
+def tail(chi2: float, ndf: float) -> float:
+    """Return the chance of this χ² or more."""
+    from scipy.special import chdtrc
+
+    return float(chdtrc(ndf, max(chi2, 0)))
+
+
+def expected(mixture: Mixture, values: Floats, bins: int) -> Floats:
+    """Return the Σu that is expected in equal bins of the observable."""
+    ((low, high),) = mixture.ranges
+    step = (high - low) / BINS
+    densities = mixture.densities(low + step * (np.arange(BINS) + 0.5), values)
+    return step * mixture.total(values, densities).reshape(bins, -1).sum(axis=1)
+
+
+def variance(seen: Histogram, mean: Floats) -> Floats:
+    """Return the variance of each bin's Σu: its Σu², moved to the expected number of rows."""
+    typical = np.full(len(mean), seen.unit)
+    np.divide(seen.squares, seen.absolute, out=typical, where=seen.absolute > 0)
+    return seen.squares + typical * (mean - seen.weight)
+
+
+def chi_square(mixture: Mixture, values: Floats, fine: Histogram, fitted: int) -> ChiSquare:
+    """Return Pearson's χ² in 50 equal bins, with sparse neighbours joined."""
+    mean, seen = expected(mixture, values, _CHI_SQUARE_BINS), fine.coarser(_CHI_SQUARE_BINS)
+    starts = _group_starts(mean, _FEWEST * fine.unit)
+    mean = np.add.reduceat(mean, starts)
+    seen = Histogram(*(np.add.reduceat(sums, starts) for sums in vars(seen).values()))
+    chi2 = float(np.sum((seen.weight - mean) ** 2 / variance(seen, mean)))
+    ndf = len(starts) - fitted
+    return ChiSquare(chi2, ndf, tail(chi2, ndf) if ndf > 0 else None)
+
+
+def _group_starts(amounts: Floats, least: float) -> list[int]:
+    """Return the first bins of consecutive groups that each hold at least this much."""
+    starts, held = [0], 0.0
+    for at, amount in enumerate(amounts):
+        if held >= least:
+            starts.append(at)
+            held = 0.0
+        held += amount
+    return starts[:-1] if held < least and len(starts) > 1 else starts
+
+
+def yields_p_value(ratio_sums: Floats, covariance: Floats, held: int) -> float:
+    """Return how well the rows agree with `held` yields that were not free: a score test.
+
+    Σ u f/Z is 1 for each component at the best yields, and has the covariance given.
+    """
+    return tail(float((ratio_sums - 1) @ invert(covariance) @ (ratio_sums - 1)), held)

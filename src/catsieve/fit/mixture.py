@@ -1,0 +1,163 @@
+"""A mixture: components with yields N and densities f, whose total density is Z = Σ N f.
+
+Positions `x` are observables by rows. With one observable, a plain array of rows will do.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import accumulate, pairwise
+from typing import Self
+
+import numpy as np
+
+from catsieve.arrays import Floats
+from catsieve.errors import FitError
+from catsieve.fit.algebra import weighted_sum
+from catsieve.fit.parameters import Parameter, Role
+from catsieve.fit.shapes.base import Guess, Shape
+
+
+@dataclass(frozen=True)
+class Product:
+    """A component's density: the product of one shape for each observable.
+
+    A shape's key goes before the names of its parameters. A lone shape has the key "".
+    """
+
+    shapes: Mapping[str, Shape]
+
+    @classmethod
+    def of(cls, shape: Shape) -> Self:
+        return cls({"": shape})
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        return [
+            parameter.within(observable)
+            for observable, shape in self.shapes.items()
+            for parameter in shape.parameters
+        ]
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        return _spans([len(shape.parameters) for shape in self.shapes.values()])
+
+    def _split(self, values: Floats) -> list[tuple[Shape, Floats]]:
+        shapes = zip(self.shapes.values(), self._spans, strict=True)
+        return [(shape, values[span]) for shape, span in shapes]
+
+    def _factors(self, x: Floats, values: Floats) -> list[Floats]:
+        shapes = zip(self._split(values), x, strict=True)
+        return [shape.density(coordinate, settings) for (shape, settings), coordinate in shapes]
+
+    def density(self, x: Floats, values: Floats) -> Floats:
+        return reduce(np.multiply, self._factors(x, values))
+
+    def gradient(self, x: Floats, values: Floats, density: Floats) -> Iterator[Floats]:
+        """Yield the derivative by each parameter: that of its shape, times the other shapes."""
+        factors = self._factors(x, values) if len(self.shapes) > 1 else [density]
+        for at, (shape, settings) in enumerate(self._split(values)):
+            for slope in shape.gradient(x[at], settings, factors[at]):
+                yield reduce(np.multiply, factors[:at] + factors[at + 1 :], slope)
+
+    def starts(self, guesses: Sequence[Guess]) -> list[float]:
+        """Return a start for each parameter, given a guess for each observable."""
+        shapes = zip(self.shapes.values(), guesses, strict=True)
+        return [start for shape, guess in shapes for start in shape.starts(guess)]
+
+    def scales(self, values: Floats) -> list[float]:
+        return [
+            scale for shape, settings in self._split(values) for scale in shape.scales(settings)
+        ]
+
+    def is_valid(self, values: Floats) -> bool:
+        return all(shape.is_valid(settings) for shape, settings in self._split(values))
+
+
+def _spans(sizes: Sequence[int], first: int = 0) -> list[slice]:
+    """Return slices of these sizes, one after another."""
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=first))]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Named components on the same ranges. Its parameters travel as one array, yields first."""
+
+    components: Mapping[str, Product]
+
+    @classmethod
+    def of(cls, shapes: Mapping[str, Shape]) -> Self:
+        """Return a mixture in one observable."""
+        return cls({name: Product.of(shape) for name, shape in shapes.items()})
+
+    @cached_property
+    def ranges(self) -> list[tuple[float, float]]:
+        """The range of each observable."""
+        first = next(iter(self.components.values()))
+        return [(shape.low, shape.high) for shape in first.shapes.values()]
+
+    @cached_property
+    def volume(self) -> float:
+        return math.prod(high - low for low, high in self.ranges)
+
+    @cached_property
+    def parameters(self) -> list[Parameter]:
+        count = Parameter("yield", Role.YIELD, (0.0, math.inf))
+        owned = [(name, count) for name in self.components]
+        owned += [(name, p) for name, shape in self.components.items() for p in shape.parameters]
+        return [replace(parameter.within(name), component=name) for name, parameter in owned]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters]
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        sizes = [len(component.parameters) for component in self.components.values()]
+        return _spans(sizes, len(self.components))
+
+    def yields(self, values: Floats) -> Floats:
+        return values[: len(self.components)]
+
+    def split(self, values: Floats) -> list[tuple[Product, Floats]]:
+        """Return each component with the values of its shapes' parameters."""
+        components = zip(self.components.values(), self._spans, strict=True)
+        return [(component, values[span]) for component, span in components]
+
+    def densities(self, x: Floats, values: Floats) -> Floats:
+        """Return the normalised densities f, components by rows."""
+        x = np.atleast_2d(x)
+        return np.stack([shape.density(x, settings) for shape, settings in self.split(values)])
+
+    def total(self, values: Floats, densities: Floats) -> Floats:
+        """Return Z = Σ N f for each row."""
+        return weighted_sum(self.yields(values), densities)
+
+    def gradient(self, x: Floats, values: Floats, densities: Floats) -> Floats:
+        """Return ∂Z/∂θ, parameters by rows: f for a yield, and N ∂f/∂θ for the rest."""
+        x = np.atleast_2d(x)
+        gradient = np.empty((len(values), x.shape[1]))
+        gradient[: len(densities)] = densities
+        unfilled = iter(gradient[len(densities) :])
+        for at, (shape, settings) in enumerate(self.split(values)):
+            for slope in shape.gradient(x, settings, densities[at]):
+                np.multiply(slope, values[at], out=next(unfilled))
+        return gradient
+
+    def scales(self, values: Floats) -> Floats:
+        """Return a change in each parameter that would alter the model markedly."""
+        yields = np.abs(self.yields(values))
+        scales = list(np.maximum(yields, yields.sum() / 1000))
+        for shape, settings in self.split(values):
+            scales += shape.scales(settings)
+        return np.array(scales)
+
+    def refuse_invalid(self, values: Floats) -> None:
+        for name, (shape, settings) in zip(self.components, self.split(values), strict=True):
+            if not shape.is_valid(settings):
+                raise FitError(
+                    f'the density of "{name}" is negative or undefined in the range. '
+                    "Limit its parameters."
+                )

@@ -1,0 +1,140 @@
+"""A model as a job writes it: an observable, its range and the components."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated
+
+from pydantic import Field
+
+from catsieve.errors import JobError, quoted, suggestion
+from catsieve.expression.parse import parse
+from catsieve.expression.tree import Column, Expression, Function
+from catsieve.fit.mixture import Mixture
+from catsieve.fit.model import Free, Model, Setting
+from catsieve.fit.parameters import Parameter, Role
+from catsieve.fit.spec import Component, FittedParameter, Piece, Tables
+from catsieve.spec.base import Name, Range, Section, Sql, problem
+
+
+@contextmanager
+def _at(*keys: str) -> Iterator[None]:
+    try:
+        yield
+    except JobError as error:
+        raise problem(str(error), *keys) from error
+
+
+class ModelSection(Section):
+    observable: Sql
+    range: Range
+    weight: Sql | None = None
+    components: Annotated[dict[Name, Component], Field(min_length=1)]
+
+    def pieces(self) -> Iterator[Piece]:
+        """Yield each component and each part of a sum."""
+        for name, component in self.components.items():
+            yield from component.pieces(name, "components", name)
+
+    def check(self) -> None:
+        for name, component in self.components.items():
+            if "fraction" in component.given:
+                raise problem(
+                    "only a part of a `sum` has a fraction.", "components", name, "fraction"
+                )
+        model = self.model({})
+        self._check_limits(model)
+        lost = [name for name in self.components if _is_lost(name, model)]
+        if len(lost) > 1:
+            raise problem(
+                f"nothing tells the peaks {quoted(lost)} apart. "
+                "Give each a start, as in `mean: {start: 3.1}`.",
+                "components",
+                lost[1],
+            )
+
+    def _check_limits(self, model: Model) -> None:
+        parameters = {parameter.name: parameter for parameter in model.mixture.parameters}
+        for piece in self.pieces():
+            for key in piece.component.given:
+                parameter = parameters[f"{piece.name}.{key}"]
+                if not _is_within(model.settings[parameter.name], parameter):
+                    low, high = parameter.limits
+                    most = f" and below {high:.3g}" if high < math.inf else ""
+                    raise problem(f"needs a value above {low:.3g}{most}.", *piece.keys, key)
+
+    def mixture(self, tables: Tables) -> Mixture:
+        span = float(self.range[0]), float(self.range[1])
+        # The innermost first, so that a wrong formula is laid at its own door.
+        for piece in reversed(list(self.pieces())):
+            with _at(*piece.keys, "density"):
+                piece.component.build(piece.name, span, self.observable, {})
+        return Mixture.of(
+            {
+                name: component.build(name, span, self.observable, tables)
+                for name, component in self.components.items()
+            }
+        )
+
+    def model(self, tables: Tables) -> Model:
+        mixture = self.mixture(tables)
+        settings: dict[str, Setting] = dict.fromkeys(mixture.names, Free())
+        for piece in self.pieces():
+            for key, given in piece.component.given.items():
+                with _at(*piece.keys, key):
+                    settings[f"{piece.name}.{key}"] = _setting(given, piece.name, mixture.names)
+        return Model(mixture, _ties_last(settings))
+
+
+def _setting(given: float | FittedParameter | str, piece: str, names: list[str]) -> Setting:
+    if isinstance(given, FittedParameter):
+        return given.build()
+    if not isinstance(given, str):
+        return float(given)
+
+    def resolve(name: str) -> Expression:
+        # A short name is looked for in the same part, and then in the same component.
+        for whole in (f"{piece}.{name}", f"{piece.rpartition('.')[0]}.{name}", name):
+            if whole in names:
+                return Column(whole)
+        raise JobError(f'there is no parameter "{name}". {suggestion(name, names)}')
+
+    tie = Function(parse(given, resolve))
+    tried = tie(dict.fromkeys(names, 1.0))
+    return tie if tie.expression.columns else float(tried)
+
+
+def _ties_last(settings: Mapping[str, Setting]) -> dict[str, Setting]:
+    """Return the settings in an order in which each tie follows the parameters that it uses."""
+    uses = {
+        name: sorted(setting.expression.columns) if isinstance(setting, Function) else []
+        for name, setting in settings.items()
+    }
+    try:
+        return {name: settings[name] for name in TopologicalSorter(uses).static_order()}
+    except CycleError as error:
+        circle = error.args[1][1:]
+        raise problem(
+            f"{quoted(circle)} are tied in a circle.", "components", circle[0].split(".")[0]
+        ) from None
+
+
+def _is_within(setting: Setting, parameter: Parameter) -> bool:
+    low, high = parameter.limits
+    least = math.ulp(0) if parameter.role is Role.YIELD else low
+    if isinstance(setting, Free):
+        overlaps = setting.max > low and setting.min < high
+        return overlaps and (setting.start is None or least <= setting.start <= high)
+    return callable(setting) or least <= setting <= high
+
+
+def _is_lost(component: str, model: Model) -> bool:
+    """Say whether a component has a peak, and nothing says where."""
+    parameters = [p for p in model.mixture.parameters if p.component == component]
+    names = {parameter.name for parameter in parameters}
+    positions = [model.settings[p.name] for p in parameters if p.role is Role.POSITION]
+    return bool(positions) and all(
+        setting == Free() or (isinstance(setting, Function) and setting.expression.columns <= names)
+        for setting in positions
+    )

@@ -1,0 +1,119 @@
+"""Smooth shapes with no peak."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from catsieve.arrays import Floats
+from catsieve.fit.algebra import weighted_sum
+from catsieve.fit.parameters import Parameter, Role
+from catsieve.fit.shapes.base import Guess, Shape
+
+
+class Uniform(Shape):
+    def density(self, x: Floats, values: Floats) -> Floats:
+        return np.full(x.shape, 1 / (self.high - self.low))
+
+
+class Exponential(Shape):
+    """exp(slope · x)."""
+
+    parameters = (Parameter("slope", Role.SLOPE),)
+
+    def density(self, x: Floats, values: Floats) -> Floats:
+        # Measured from the higher end, it cannot overflow however far the range is from 0.
+        slope, width = values[0], self.high - self.low
+        fall = abs(slope) * width
+        peak = (fall / -math.expm1(-fall) if fall else 1.0) / width
+        density = x - (self.high if slope > 0 else self.low)
+        density *= slope
+        np.exp(density, out=density)
+        density *= peak
+        return density
+
+    def gradient(self, x: Floats, values: Floats, density: Floats) -> list[Floats]:
+        # ∂f/∂slope = f (x − mean), and the mean lies coth t − 1/t half-ranges above the middle.
+        half = (self.high - self.low) / 2
+        t = values[0] * half
+        offset = 1 / math.tanh(t) - 1 / t if abs(t) > 1e-3 else t / 3 - t**3 / 45
+        return [density * (x - (self.low + half + half * offset))]
+
+    def starts(self, guess: Guess) -> list[float]:
+        return [guess.slope]
+
+    def scales(self, values: Floats) -> list[float]:
+        return [max(1 / (self.high - self.low), abs(values[0]))]
+
+
+def bernstein_basis(x: Floats, low: float, high: float, degree: int) -> Floats:
+    """Return the Bernstein polynomials by rows, each normalised on the range."""
+    t, height = (x - low) / (high - low), (degree + 1) / (high - low)
+    return np.array(
+        [height * math.comb(degree, k) * t**k * (1 - t) ** (degree - k) for k in range(degree + 1)]
+    )
+
+
+@dataclass(frozen=True)
+class Bernstein(Shape):
+    """A polynomial that cannot go negative. The coefficients are relative to c0 = 1."""
+
+    degree: int
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        return [Parameter(f"c{k}", limits=(0, math.inf)) for k in range(1, self.degree + 1)]
+
+    def curve(self, x: Floats, values: Floats) -> Floats:
+        basis = bernstein_basis(x, self.low, self.high, self.degree)
+        return weighted_sum(np.array([1, *values]), basis)
+
+    def area(self, values: Floats) -> float:
+        return 1 + float(np.sum(values))
+
+    def starts(self, guess: Guess) -> list[float]:
+        fall = np.clip(guess.slope * (self.high - self.low), -3, 3)
+        return [math.exp(fall * k / self.degree) for k in range(1, self.degree + 1)]
+
+    def scales(self, values: Floats) -> list[float]:
+        return [max([1, *values])] * self.degree
+
+
+class Argus(Shape):
+    """x u^power exp(curvature · u) with u = 1 − (x / end)², between 0 and `end`."""
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        lowest_end = max(self.low, 0) + (self.high - self.low) / 100
+        return [
+            Parameter("end", limits=(lowest_end, math.inf)),
+            Parameter("curvature", Role.SLOPE),
+            Parameter("power", limits=(1e-3, math.inf)),
+        ]
+
+    def _u(self, x: Floats, end: float) -> Floats:
+        return np.maximum(1 - (np.maximum(x, 0) / end) ** 2, 0)
+
+    def curve(self, x: Floats, values: Floats) -> Floats:
+        end, curvature, power = values
+        u = self._u(x, end)
+        return np.maximum(x, 0) * u**power * np.exp(curvature * u)
+
+    def area(self, values: Floats) -> float:
+        from scipy.special import hyp1f1
+
+        end, curvature, power = values
+        u = self._u(np.array([self.low, self.high]), end)
+        below = u ** (power + 1) * hyp1f1(power + 1, power + 2, curvature * u) / (power + 1)
+        return float(end**2 / 2 * (below[0] - below[1]))
+
+    def starts(self, guess: Guess) -> list[float]:
+        return [
+            self.high + (self.high - self.low) / 100,
+            self.high / (self.low - self.high) / 4,
+            0.5,
+        ]
+
+    def scales(self, values: Floats) -> list[float]:
+        return [self.high - self.low, self.high / (self.high - self.low) + abs(values[1]), 1]

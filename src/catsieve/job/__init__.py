@@ -1,1 +1,0 @@
-"""The job: what to compute from which catalog, validated and frozen."""

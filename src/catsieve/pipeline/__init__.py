@@ -1,1 +1,0 @@
-"""Running a job: its passes in order, and then its result."""

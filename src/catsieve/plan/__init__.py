@@ -1,1 +1,0 @@
-"""A job bound to its catalog, with everything checked that needs no scan."""

@@ -1,1 +1,0 @@
-"""Stored results: their folder, and the objects that answer questions from it."""

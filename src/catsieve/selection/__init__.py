@@ -1,0 +1,1 @@
+"""The `selection` section: selection functions and efficiency maps."""

@@ -1,0 +1,121 @@
+"""The `selection` section as an analysis: its summary, and its part of the report."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from catsieve.analysis.base import Analysis, Application, Binding, Stored
+from catsieve.analysis.page import Page, Verdict
+from catsieve.errors import UnknownNameError, suggestion
+from catsieve.selection.apply import ProbabilityAnnotator
+from catsieve.selection.beta import ONE_SIGMA
+from catsieve.selection.cellmap import CellMap
+from catsieve.selection.columns import WEIGHT_SUMS, stored_names
+from catsieve.selection.efficiency import WeightSums
+from catsieve.selection.record import IdListRecord, SelectionRecord
+from catsieve.selection.run import SelectionWork
+from catsieve.selection.spec import BetaPrior, Prior, SelectionSection
+from catsieve.selection.store import stored_estimators
+from catsieve.text import aligned, plural
+
+_Stored = Stored[SelectionSection, SelectionRecord]
+
+
+def stored_maps(stored: _Stored) -> dict[str, CellMap]:
+    """Return the estimates of each subsample."""
+    record = stored.record
+    origins = {(path, stored.where) for path in stored.inputs.paths} | {(str(stored.folder), None)}
+    return {
+        name: CellMap(name, estimator, record.rows, record.units, frozenset(origins))
+        for name, estimator in stored_estimators(stored.section, record, stored.folder)
+    }
+
+
+def no_subsample(name: str, known: Iterable[str]) -> UnknownNameError:
+    return UnknownNameError(f'there is no subsample "{name}". {suggestion(str(name), known)}')
+
+
+class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
+    name = "selection"
+    section_type = SelectionSection
+    record_type = SelectionRecord
+
+    def bind(self, section: SelectionSection, binding: Binding) -> SelectionWork:
+        return SelectionWork(section, binding)
+
+    def annotator(self, stored: _Stored, application: Application) -> ProbabilityAnnotator:
+        estimators = dict(stored_estimators(stored.section, stored.record, stored.folder))
+        return ProbabilityAnnotator.of(stored.section, estimators, application)
+
+    def summary(self, stored: _Stored) -> list[str]:
+        section, record, grid = stored.section, stored.record, stored.section.grid()
+        weighted = section.weight is not None
+        title = (
+            f"Efficiency map, weighted by {section.weight}" if weighted else "Selection function"
+        )
+        lines = [title, f"  Rows: {record.rows}"]
+        if grid.sky:
+            lines.append(f"  Sky: {grid.sky}, from {record.pixels_from}")
+        lines += [f"  Axis {axis}" for axis in grid.axes]
+        occupied = sum(shard.cells for shard in record.shards)
+        lines.append(f"  Cells: {occupied:,} occupied of {grid.size:,}")
+        if section.prior:
+            lines.append(f"  Prior: {_prior_words(section.prior)}")
+
+        n = record.rows.used
+        last = "efficiency" if weighted else "rows where the prior dominates"
+        table = [["subsample", "n", "k", "k/n", last]]
+        for name in section.subsamples:
+            names = stored_names(name, weighted=weighted)
+            k = record.totals[names["k"]]
+            if weighted:
+                figure = _efficiency([record.totals[names[kind]] for kind in WEIGHT_SUMS])
+            else:
+                figure = f"{record.prior_dominates[name] / max(n, 1):.1%}"
+            table.append([name, f"{n:,}", f"{k:,}", f"{k / n:.4g}" if n else "-", figure])
+        lists = [_list_line(name, ids) for name, ids in record.lists.items()]
+        return [*lines, "", *aligned(table), *lists]
+
+    def page(self, stored: _Stored, subsample: str | None) -> Page:
+        from catsieve.selection.plots.page import chapters
+
+        record, maps = stored.record, stored_maps(stored)
+        if subsample is not None:
+            if subsample not in maps:
+                raise no_subsample(subsample, maps)
+            maps = {subsample: maps[subsample]}
+        prior = "the prior, learnt from the cells around," if record.priors else "the prior"
+        verdicts = [
+            Verdict(
+                "note",
+                f"For {name}, {rows / max(record.rows.used, 1):.1%} of the rows are in cells "
+                f"where {prior} dominates.",
+            )
+            for name, rows in record.prior_dominates.items()
+        ]
+        return Page(
+            verdicts, {"selection": record.rows}, chapters(maps) if record.rows.used else []
+        )
+
+
+def _prior_words(prior: Prior) -> str:
+    if isinstance(prior, BetaPrior):
+        return f"Beta({prior.alpha}, {prior.beta})"
+    if prior == "hierarchical":
+        return "hierarchical, so it is the cells around that dominate a sparse one"
+    return prior
+
+
+def _efficiency(totals: Sequence[float]) -> str:
+    sums = WeightSums(*(np.array(total, np.float64) for total in totals))
+    low, high = sums.interval(ONE_SIGMA)
+    return f"{sums.estimate():.4f} [{low:.4f}, {high:.4f}]"
+
+
+def _list_line(name: str, ids: IdListRecord) -> str:
+    line = (
+        f"  {name}: {plural(ids.distinct, 'distinct id')} of {ids.listed:,} listed; "
+        f"the parent sample lacks {ids.lacking:,}"
+    )
+    examples = f", such as {', '.join(map(str, ids.examples))} (lacking/{name}.parquet)"
+    return line + examples if ids.lacking else line

@@ -1,0 +1,48 @@
+"""The Beta posterior of a probability, after k successes in n trials."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from catsieve.arrays import Floats
+
+ONE_SIGMA = math.erf(1 / math.sqrt(2))
+
+FIXED_PRIORS = {"uniform": (1.0, 1.0), "jeffreys": (0.5, 0.5)}
+
+
+def mean(alpha: Floats, beta: Floats) -> Floats:
+    return alpha / (alpha + beta)
+
+
+def variance(alpha: Floats, beta: Floats) -> Floats:
+    total = alpha + beta
+    return alpha * beta / (total**2 * (total + 1))
+
+
+@dataclass(frozen=True)
+class Pull:
+    """How much a prior matters in some cells."""
+
+    dominated: int = 0  # the rows in cells where it outweighs them
+    predicted: float = 0.0  # Σ n · mean, which should be near Σ k
+
+    @classmethod
+    def of(cls, n: Any, k: Any, alpha: Any, beta: Any) -> Self:
+        strength = alpha + beta
+        return cls(int(n[n < strength].sum()), float(np.sum(n * (k + alpha) / (n + strength))))
+
+    def __add__(self, other: "Pull") -> "Pull":
+        return Pull(self.dominated + other.dominated, self.predicted + other.predicted)
+
+
+def interval(alpha: Floats, beta: Floats, level: float) -> tuple[Floats, Floats]:
+    """Return the bounds that leave equal probability in each tail, and `level` between them."""
+    from scipy.special import betaincinv
+
+    # The inverse is slow, and most cells share their few counts with many others.
+    pairs, pair_of_cell = np.unique(alpha + 1j * beta, return_inverse=True)
+    low, high = (betaincinv(pairs.real, pairs.imag, (1 + side * level) / 2) for side in (-1, 1))
+    return low[pair_of_cell], high[pair_of_cell]

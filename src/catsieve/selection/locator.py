@@ -1,0 +1,76 @@
+"""From rows to the cells of a grid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from catsieve.arrays import Ints
+from catsieve.cube.codes import MISSING
+from catsieve.cube.grid import Grid
+from catsieve.cube.sky import Sky
+from catsieve.errors import JobError
+from catsieve.expression.tree import Expression, Rows
+from catsieve.expression.values import Values
+
+GAIA_BITS = 59  # below a Gaia id's order-0 pixel
+
+
+@dataclass(frozen=True)
+class FromPosition:
+    ra: Expression
+    dec: Expression
+    origin: str  # for the result's record
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [self.ra, self.dec]
+
+    def pixels(self, sky: Sky, rows: Rows) -> Ints:
+        return sky.from_icrs(rows.floats(self.ra), rows.floats(self.dec))
+
+
+@dataclass(frozen=True)
+class FromIndex:
+    """An integer that holds an order-0 pixel above its lowest `bits`."""
+
+    index: Expression
+    origin: str
+    bits: int = GAIA_BITS
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [self.index]
+
+    @staticmethod
+    def check(values: Values) -> None:
+        if values.kind == "f":
+            raise JobError(
+                "the ids are floats, which have lost their last digits. "
+                "Export them again as integers, or use `ra` and `dec`."
+            )
+        values.require("iu", "`source_id`")
+
+    def pixels(self, sky: Sky, rows: Rows) -> Ints:
+        index = rows[self.index]
+        if index.data is None:
+            return np.full(rows.length, MISSING)
+        return sky.from_index(index, self.bits)
+
+
+@dataclass(frozen=True)
+class Locator:
+    grid: Grid
+    place: FromPosition | FromIndex | None
+    axes: tuple[Expression, ...]
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [*self.axes, *(self.place.expressions if self.place else ())]
+
+    def keys(self, rows: Rows) -> Ints:
+        """Return each row's cell, `MISSING` or `OUTSIDE`."""
+        if self.place and self.grid.sky:
+            pixels = self.place.pixels(self.grid.sky, rows)
+        else:
+            pixels = np.zeros(rows.length, np.int64)
+        return self.grid.locate(pixels, [rows[axis] for axis in self.axes])

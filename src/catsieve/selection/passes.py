@@ -1,0 +1,119 @@
+"""Counting trials and successes in each cell."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catsieve.cube.codes import MISSING, OUTSIDE
+from catsieve.cube.sparse import Accumulator
+from catsieve.engine.reduction import Partial, Reduction, Tally
+from catsieve.expression.tree import Expression, Rows
+from catsieve.selection import shards
+from catsieve.selection.columns import WEIGHT_SUMS, stored_names
+from catsieve.selection.locator import Locator
+from catsieve.selection.subsamples import Subsample
+from catsieve.storage.record import RowCounts
+from catsieve.storage.staging import Staging
+
+
+@dataclass(frozen=True)
+class Counted(Partial):
+    rows: RowCounts
+    totals: dict[str, int | float]  # of each sum of the cube
+    files: list[str]
+    outlines: list[shards.Outline]  # of each chunk's cube
+
+
+@dataclass(frozen=True)
+class Count(Reduction[Counted]):
+    """Bins each chunk into its own sparse cube, and leaves that for `shards` to merge."""
+
+    where: Expression | None
+    locator: Locator
+    subsamples: Sequence[Subsample]
+    weight: Expression | None
+    beyond_range: Expression | None  # true if a row lacks its weight for lying outside some range
+    staging: Staging
+
+    partial_type = Counted
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        tested = [subsample.expression for subsample in self.subsamples]
+        return [self.where, self.weight, self.beyond_range, *self.locator.expressions, *tested]
+
+    @property
+    def cut(self) -> Expression | None:
+        return self.where
+
+    def start(self, chunk: int) -> Tally[Counted]:
+        return _Counting(self, chunk)
+
+    def merge(self, left: Counted, right: Counted) -> Counted:
+        return Counted(
+            left.rows + right.rows,
+            {name: total + right.totals[name] for name, total in left.totals.items()},
+            left.files + right.files,
+            left.outlines + right.outlines,
+        )
+
+    def files(self, sums: Counted) -> list[str]:
+        return sums.files
+
+
+class _Counting:
+    def __init__(self, count: Count, chunk: int) -> None:
+        self._count, self._chunk, self._read = count, chunk, 0
+        weighted = count.weight is not None
+        self._matchers = [subsample.matcher(count.staging, chunk) for subsample in count.subsamples]
+        self._names = [stored_names(s.name, weighted=weighted) for s in count.subsamples]
+        dtypes: dict[str, type] = {names["k"]: np.int64 for names in self._names}
+        if weighted:
+            dtypes |= {names[kind]: np.float64 for names in self._names for kind in WEIGHT_SUMS}
+        self._cells = Accumulator(dtypes, count.locator.grid.size)
+
+    def add(self, rows: Rows) -> None:
+        count = self._count
+        self._read += rows.length
+        rows = rows.where(count.where)
+        amounts: dict[str, NDArray[Any]] = {
+            names["k"]: matcher(rows)
+            for names, matcher in zip(self._names, self._matchers, strict=True)
+        }
+        keys = count.locator.keys(rows)
+        if count.weight:
+            weights = rows.weights(count.weight)
+            weightless = np.isnan(weights)
+            is_outside = count.beyond_range is not None and rows.floats(count.beyond_range) > 0
+            reason = np.where(is_outside, OUTSIDE, MISSING)
+            keys = np.where(weightless, np.minimum(keys, reason), keys)
+            weights = np.where(weightless, 0, weights)
+            for names in self._names:
+                passed = weights * amounts[names["k"]]
+                failed = weights - passed
+                sums = passed, failed, passed**2, failed**2
+                amounts |= {names[kind]: s for kind, s in zip(WEIGHT_SUMS, sums, strict=True)}
+        # The codes for rows with no cell are counted like cells, which spares a branch.
+        self._cells.add(keys, amounts)
+
+    def finish(self) -> Counted:
+        staging = self._count.staging
+        files = [path for matcher in self._matchers for path in matcher.finish()]
+        files.append(shards.spilt(staging, self._chunk))
+        everything = self._cells.cube()
+        cube = everything.between(0, self._count.locator.grid.size)
+        rows = RowCounts.of(
+            read=self._read,
+            kept=everything.sums["n"].sum(),
+            missing=everything.between(MISSING, MISSING + 1).sums["n"].sum(),
+            used=cube.sums["n"].sum(),
+        )
+        return Counted(
+            rows,
+            {name: sums.sum().item() for name, sums in cube.sums.items()},
+            [staging.name_of(path) for path in files],
+            [shards.spill(cube, staging, self._chunk)],
+        )

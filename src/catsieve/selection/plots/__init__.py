@@ -1,0 +1,1 @@
+"""Figures of selection maps. Each takes and returns matplotlib axes."""

@@ -1,0 +1,106 @@
+"""Which figures a selection function gets in the report."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from catsieve.analysis.page import Chapter, Picture
+from catsieve.cube.axes import Bins
+from catsieve.drawing.view import View
+from catsieve.errors import JobError
+from catsieve.selection.beta import ONE_SIGMA
+from catsieve.selection.cellmap import CellMap
+from catsieve.selection.plots.bins import plot_axis, plot_plane
+from catsieve.selection.plots.explorer import explorer
+from catsieve.selection.plots.sky import plot_comparison
+
+Point = Mapping[str, Any]
+
+# Where Castro-Ginard et al. 2023 compare the DR3 and EDR3 RVS samples: G and G − RP.
+_RVS_POINTS = [{"g": g, "c": c} for g, c in ((5, 0.5), (10, 1), (13, 1), (15, 1))]
+_PLANE_CELLS = 1_000_000
+
+
+def chapters(maps: Mapping[str, CellMap]) -> list[Chapter]:
+    has_sky = next(iter(maps.values())).grid.sky is not None
+    return [
+        Chapter("On the sky", html=explorer(maps) if has_sky else ""),
+        Chapter("Along the axes", list(_along(maps))),
+    ]
+
+
+def _overlaid(name: str, maps: Mapping[str, CellMap], ax: Any) -> None:
+    for label, cells in maps.items():
+        plot_axis(cells, name, ax, ONE_SIGMA, label)
+
+
+def _along(maps: Mapping[str, CellMap]) -> Iterator[Picture]:
+    first = next(iter(maps.values()))
+    axes = first.grid.axes if first.estimator.has_counts else ()
+    rest = ", with all else summed" if first.grid.sky or len(axes) > 1 else ""
+    for axis in axes:
+        yield Picture(partial(_overlaid, axis.name, maps), f"Along {axis.name}{rest}.")
+    if len(axes) > 1 and len(axes[0]) * len(axes[1]) <= _PLANE_CELLS:
+        for name, cells in maps.items():
+            x, y = axes[0].name, axes[1].name
+            yield Picture(partial(plot_plane, cells, x, y), f"{name} in the plane of {x} and {y}.")
+
+
+def _holds(cells: CellMap, point: Point) -> bool:
+    try:
+        return cells.bin_of(point) >= 0
+    except JobError:
+        return False
+
+
+def _points(ours: CellMap, theirs: CellMap, shared: Sequence[str]) -> list[Point]:
+    """Return the RVS points if both have them, else four steps along the first shared axis."""
+    if usual := [p for p in _RVS_POINTS if _holds(ours, p) and _holds(theirs, p)]:
+        return list(usual)
+    options = {}
+    for name in shared:
+        first, second = (
+            next(a for a in cells.grid.axes if a.name == name) for cells in (ours, theirs)
+        )
+        if isinstance(first, Bins) and isinstance(second, Bins):
+            options[name] = [x for x in first.centres if second.edges[0] <= x < second.edges[-1]]
+        else:
+            options[name] = [
+                v for v in getattr(first, "values", ()) if v in getattr(second, "values", ())
+            ]
+        if not options[name]:
+            raise JobError(f'the two have no value of "{name}" in common.')
+    if not shared:
+        return [{}]
+    middle, steps = (
+        {name: values[len(values) // 2] for name, values in options.items()},
+        options[shared[0]],
+    )
+    return [
+        middle | {shared[0]: steps[at]} for at in np.unique(len(steps) * np.arange(1, 8, 2) // 8)
+    ]
+
+
+def comparison(
+    ours: CellMap, theirs: CellMap, names: tuple[str, str], at: Sequence[Point]
+) -> Iterator[Picture]:
+    shared = [a.name for a in ours.grid.axes if a.name in [b.name for b in theirs.grid.axes]]
+    on_sky = ours.grid.sky and theirs.grid.sky
+    if not (shared or on_sky):
+        raise JobError(f"there is nothing to compare: ({ours.grid}) and ({theirs.grid}).")
+    if on_sky:
+        size = 16, 4.6 if View.of(ours.estimator.cube).reach else 3.1
+        for point in at or _points(ours, theirs, shared):
+            place = ", ".join(
+                f"{k} = {v if isinstance(v, str) else format(v, 'g')}" for k, v in point.items()
+            )
+            caption = (
+                f"At {place}, each in its own bin and pixels." if place else "With all axes summed."
+            )
+            yield Picture(partial(plot_comparison, ours, theirs, names, point), caption, size, 3)
+    if ours.estimator.has_counts and theirs.estimator.has_counts:
+        for name in shared:
+            both = dict(zip(names, (ours, theirs), strict=True))
+            yield Picture(partial(_overlaid, name, both), f"Along {name}, with all else summed.")

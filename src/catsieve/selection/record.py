@@ -1,0 +1,26 @@
+"""The `selection` part of a stored result."""
+
+from catsieve.storage.record import CheckedFile, Record, RowCounts
+
+
+class ShardRecord(CheckedFile):
+    start: int  # its first key
+    cells: int  # that are occupied
+
+
+class IdListRecord(Record):
+    listed: int
+    distinct: int
+    lacking: int  # in the parent sample
+    examples: list[int | str]  # of those
+
+
+class SelectionRecord(Record):
+    rows: RowCounts
+    totals: dict[str, int | float]  # of each sum of the cube
+    pixels_from: str | None
+    units: dict[str, str]  # of the axes whose files state one
+    lists: dict[str, IdListRecord]  # this and the last two are by subsample
+    shards: list[ShardRecord]
+    priors: dict[str, CheckedFile]
+    prior_dominates: dict[str, int]  # the rows in cells where it does

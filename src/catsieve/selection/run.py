@@ -1,0 +1,147 @@
+"""Running the section: counting, merging the counts, and learning the prior."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+from catsieve.analysis.base import Binding, Pending, Run, Work
+from catsieve.catalog.files import File
+from catsieve.expression.tree import Expression
+from catsieve.selection import shards
+from catsieve.selection.beta import Pull
+from catsieve.selection.bind import bind_locator
+from catsieve.selection.columns import stored_names
+from catsieve.selection.passes import Count, Counted
+from catsieve.selection.prior.prior import Counts, Hierarchy, check_grid
+from catsieve.selection.record import SelectionRecord, ShardRecord
+from catsieve.selection.spec import SelectionSection, prior_shapes
+from catsieve.selection.store import StoredCube, learnt_estimator
+from catsieve.selection.subsamples import Subsample, bind_subsample
+from catsieve.storage.record import CheckedFile
+from catsieve.storage.staging import Staging
+from catsieve.sweights.run import SWeightsWork
+from catsieve.sweights.supplier import BEYOND_RANGE
+
+
+class SelectionWork(Work[SelectionRecord]):
+    uses_compiled_loops = True
+
+    def __init__(self, section: SelectionSection, binding: Binding) -> None:
+        binder, sweights = binding.binder, binding.earlier.get(SWeightsWork)
+        self._section, self._where = section, binding.where
+        self._weight = binder.weight(section.weight, ("selection", "weight"))
+        self._subsamples = [
+            bind_subsample(binder, name, given) for name, given in section.subsamples.items()
+        ]
+        self._locator = bind_locator(binder, section)
+        self._beyond_range = None
+        if sweights and sweights.is_in(self._weight):
+            self._beyond_range = BEYOND_RANGE
+            for keys, expression in self._variables():
+                sweights.refuse_dependent(expression, ("selection", *keys))
+        if section.prior == "hierarchical":
+            with binder.document.at("selection", "prior"):
+                check_grid(self._locator.grid)
+        units = zip(section.axes, map(binder.unit, self._locator.axes), strict=True)
+        self._units = {name: unit for name, unit in units if unit}
+
+    def _variables(self) -> Iterator[tuple[tuple[str, ...], Expression]]:
+        """Yield what decides a row's cell and its success, each with its keys in the section."""
+        for subsample in self._subsamples:
+            yield ("subsamples", subsample.name), subsample.expression
+        for name, expression in zip(self._section.axes, self._locator.axes, strict=True):
+            yield ("axes", name), expression
+        for expression in self._locator.place.expressions if self._locator.place else ():
+            yield ("sky",), expression
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        return [self._where, self._weight, *(expression for _, expression in self._variables())]
+
+    @property
+    def files(self) -> list[File]:
+        return [file for subsample in self._subsamples for file in subsample.files]
+
+    def describe(self) -> list[str]:
+        grid, place = self._locator.grid, self._locator.place
+        kind = "Efficiency map" if self._weight else "Selection function"
+        lines = [f"{kind} of {', '.join(self._section.subsamples)}"]
+        if place:
+            lines.append(f"  Sky: {grid.sky}, from {place.origin}")
+        return [*lines, *(f"  Axis {axis}" for axis in grid.axes), f"  Cells: {grid.size:,}"]
+
+    def start(self, run: Run) -> Pending[SelectionRecord]:
+        subsamples = [subsample.prepared(run.staging) for subsample in self._subsamples]
+        count = Count(
+            self._where, self._locator, subsamples, self._weight, self._beyond_range, run.staging
+        )
+        return Pending([count], lambda totals: self._finish(run, subsamples, totals[count]))
+
+    def _finish(
+        self, run: Run, subsamples: Sequence[Subsample], counted: Counted
+    ) -> SelectionRecord:
+        section, grid = self._section, self._locator.grid
+        shapes = section.prior and prior_shapes(section.prior)
+        run.staging.make(shards.FOLDER)
+        fixed = dict.fromkeys(section.subsamples, shapes) if shapes else {}
+        merged = run.engine.each(
+            "Merging", partial(_merge, run.staging, fixed), shards.plan(counted.outlines, grid)
+        )
+        entries = [entry for entry, _ in merged]
+        pulls = {name: sum((by_name[name] for _, by_name in merged), Pull()) for name in fixed}
+        priors = {}
+        if section.prior == "hierarchical":
+            cube = StoredCube(grid, run.staging.result, entries)
+            for name in section.subsamples:
+                priors[name], pulls[name] = _learn(run, cube, name)
+
+        if not counted.rows.used:
+            run.warnings.append("no row lies in the grid. Check `where` and the axes.")
+        for name, pull in pulls.items():
+            k = counted.totals[stored_names(name, weighted=False)["k"]]
+            if _is_far(pull.predicted, counted.rows.used, k):
+                mend = "Use fewer cells" + ("." if priors else ", or `prior: hierarchical`.")
+                run.warnings.append(
+                    f'the probabilities of "{name}" sum to {pull.predicted:,.0f} over the parent, '
+                    f"where there are {k:,}: the prior pulls on cells of few rows. {mend}"
+                )
+        lists = {s.name: s.record(run.staging, len(counted.outlines)) for s in subsamples}
+        return SelectionRecord(
+            rows=counted.rows,
+            totals=counted.totals,
+            pixels_from=self._locator.place.origin if self._locator.place else None,
+            units=self._units,
+            lists={name: record for name, record in lists.items() if record},
+            shards=entries,
+            priors=priors,
+            prior_dominates={name: pull.dominated for name, pull in pulls.items()},
+        )
+
+
+def _merge(
+    staging: Staging, priors: Mapping[str, tuple[float, float]], shard: shards.Shard
+) -> tuple[ShardRecord, dict[str, Pull]]:
+    """Write a shard and, while it is at hand, find each fixed prior's pull on it."""
+    entry, cube = shards.merge(staging, shard)
+    return entry, {
+        name: Pull.of(cube.sums["n"], cube.sums[stored_names(name, weighted=False)["k"]], *shapes)
+        for name, shapes in priors.items()
+    }
+
+
+def _is_far(predicted: float, n: int, k: float) -> bool:
+    """Say whether the miss is past both 3σ and a twentieth of the rarer outcome."""
+    rarer = min(k, n - k) + 1
+    return abs(predicted - k) > max(3 * math.sqrt(rarer), rarer / 20)
+
+
+def _learn(run: Run, cube: StoredCube, name: str) -> tuple[CheckedFile, Pull]:
+    """Store a subsample's hierarchical prior, and return its file and its pull."""
+    counts = Counts(cube, stored_names(name, weighted=False)["k"])
+    learnt = Hierarchy.learn(counts, partial(run.engine.each, "Learning the prior"))
+    run.staging.make("priors")
+    file = run.staging.store(f"priors/{name}.npz", learnt.to_bytes())
+    estimator = learnt_estimator(cube, name, file)
+    return file, sum(
+        run.engine.each("Weighing the prior", estimator.pull, range(len(cube))), Pull()
+    )

@@ -1,0 +1,121 @@
+"""The `selection` section: the grid, the subsamples and the prior."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from catsieve.cube.grid import Grid
+from catsieve.cube.sky import GAIA_ORDER, Sky
+from catsieve.selection.beta import FIXED_PRIORS
+from catsieve.selection.columns import WEIGHT_SUMS
+from catsieve.spec.axis import AxisSection
+from catsieve.spec.base import (
+    Name,
+    Positive,
+    Section,
+    Sql,
+    Texts,
+    Whole,
+    lowered,
+    problem,
+)
+from catsieve.spec.read import ReadSection
+
+# A table of results has these columns, and `estimate` has these arguments.
+_TAKEN = ("n", "k", "mean", "variance", "low", "high", "status", *WEIGHT_SUMS)
+_ARGUMENTS = ("level", "seed", "draws", "sky", "healpix", "ax", "zoom")
+
+
+DEFAULT_PRIOR = "uniform"
+NO_POSTERIOR = "weighted rows are not binomial trials, and a Beta posterior on them is too narrow."
+
+
+class SkySection(Section):
+    order: Annotated[Whole, Field(ge=0, le=29)]
+    frame: Annotated[Literal["icrs", "galactic"], BeforeValidator(lowered)] = "icrs"
+    ra: Sql | None = None
+    dec: Sql | None = None
+    source_id: Sql | None = None
+
+    def check(self) -> None:
+        if self.source_id is None:
+            return
+        if self.ra or self.dec:
+            raise problem("give either `source_id`, or `ra` and `dec`.", "source_id")
+        if self.frame != "icrs":
+            raise problem(
+                "a Gaia id holds an ICRS pixel. For Galactic pixels, remove `source_id` so that "
+                "`ra` and `dec` are used.",
+                "source_id",
+            )
+        if self.order > GAIA_ORDER:
+            raise problem(
+                f"a Gaia id holds pixels up to order {GAIA_ORDER}. Use `ra` and `dec`.", "order"
+            )
+
+
+class BetaPrior(Section):
+    alpha: Positive
+    beta: Positive
+
+
+Prior = Annotated[
+    Annotated[Literal["uniform", "jeffreys", "hierarchical"], BeforeValidator(lowered), Tag("name")]
+    | Annotated[BetaPrior, Tag("numbers")],
+    Discriminator(lambda given: "numbers" if isinstance(given, dict | BetaPrior) else "name"),
+]
+
+
+def prior_shapes(prior: Prior) -> tuple[float, float] | None:
+    """Return α and β of a fixed prior, and None for the one that is learnt."""
+    return (prior.alpha, prior.beta) if isinstance(prior, BetaPrior) else FIXED_PRIORS.get(prior)
+
+
+class IdsSection(Section):
+    ids: Texts
+    column: str
+    match: Sql | None = None  # the parent's id, if that is not `column` too
+    read: ReadSection | None = None
+
+
+SubsampleSection = Annotated[
+    Annotated[Sql, Tag("condition")] | Annotated[IdsSection, Tag("list")],
+    Discriminator(lambda given: "list" if isinstance(given, dict | IdsSection) else "condition"),
+]
+
+
+class PriorChoice(Section):
+    prior: Prior
+
+
+class SelectionSection(Section):
+    sky: SkySection | None = None
+    axes: dict[str, AxisSection] = Field(default_factory=dict)
+    subsamples: Annotated[dict[Name, SubsampleSection], Field(min_length=1)]
+    prior: Prior | None = None  # None only with a `weight`
+    weight: Sql | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_prior(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("prior") is None and given.get("weight") is None:
+            return given | {"prior": DEFAULT_PRIOR}
+        return given
+
+    def check(self) -> None:
+        if self.weight is not None and self.prior is not None:
+            raise problem(f"cannot go with `weight`: {NO_POSTERIOR} Remove it.", "prior")
+        if len({name.casefold() for name in self.subsamples}) < len(self.subsamples):
+            raise problem("two names differ only in letter case.", "subsamples")
+        bounds = [f"{name}_{side}" for name in self.axes for side in ("low", "high")]
+        for name, axis in self.axes.items():
+            if name in _ARGUMENTS or (axis.values and name in (*_TAKEN, *bounds)):
+                raise problem(
+                    f'results use the name "{name}". Give the column another under `columns`.',
+                    "axes",
+                    name,
+                )
+
+    def grid(self) -> Grid:
+        sky = Sky(self.sky.order, self.sky.frame) if self.sky else None
+        return Grid(sky, tuple(axis.build(name) for name, axis in self.axes.items()))

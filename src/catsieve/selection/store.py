@@ -1,0 +1,50 @@
+"""A stored cube, read a shard at a time, and the estimators of its subsamples."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from catsieve.cube.grid import Grid
+from catsieve.cube.sharded import ShardedCube
+from catsieve.cube.sparse import Cube
+from catsieve.selection.columns import stored_names
+from catsieve.selection.estimators import Estimator, FixedPrior, LearntPrior, Weighted
+from catsieve.selection.prior.prior import Counts, Hierarchy
+from catsieve.selection.record import SelectionRecord, ShardRecord
+from catsieve.selection.spec import SelectionSection, prior_shapes
+from catsieve.storage.record import CheckedFile
+
+
+class StoredCube(ShardedCube):
+    def __init__(self, grid: Grid, folder: Path, shards: Sequence[ShardRecord]) -> None:
+        super().__init__(grid, [shard.start for shard in shards])
+        self.folder, self._shards = folder, shards
+
+    def load(self, index: int) -> Cube:
+        data = pa.BufferReader(self._shards[index].read(self.folder))
+        return Cube.from_arrow(pq.ParquetFile(data).read(use_threads=False))
+
+
+def _read_prior(folder: Path, file: CheckedFile, counts: Counts) -> Hierarchy:
+    return Hierarchy.from_bytes(counts, file.read(folder))
+
+
+def learnt_estimator(cube: StoredCube, subsample: str, file: CheckedFile) -> LearntPrior:
+    names = stored_names(subsample, weighted=False)
+    return LearntPrior(cube, names, partial(_read_prior, cube.folder, file))
+
+
+def stored_estimators(
+    section: SelectionSection, record: SelectionRecord, folder: Path
+) -> Iterator[tuple[str, Estimator]]:
+    cube = StoredCube(section.grid(), folder, record.shards)
+    for name in section.subsamples:
+        if section.prior is None:
+            yield name, Weighted(cube, stored_names(name, weighted=True))
+        elif shapes := prior_shapes(section.prior):
+            yield name, FixedPrior(cube, stored_names(name, weighted=False), *shapes)
+        else:
+            yield name, learnt_estimator(cube, name, record.priors[name])

@@ -1,1 +1,0 @@
-"""Statistics on plain arrays: no files, no jobs and no Dask."""

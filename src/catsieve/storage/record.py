@@ -1,0 +1,116 @@
+"""What every stored record shares."""
+
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, RootModel
+
+from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.files import reading
+from catsieve.errors import DataError
+from catsieve.text import plural
+
+FORMAT = 2
+
+
+class Record(BaseModel):
+    """A part of `result.json`, in today's format."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+_Entry = TypeVar("_Entry", bound=Record)
+
+
+class ByName(RootModel[dict[str, _Entry]]):
+    """A part of `result.json` whose keys are a user's own names."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Manifest(Record):
+    """The keys that a record has in every format. They say what the folder holds, and of what."""
+
+    catsieve_format: int
+    fingerprint: str | None  # of the work and its inputs; None if nothing identifies those
+    files: dict[str, int]  # the size of every other file
+
+
+class CheckedFile(Record):
+    """A file of a result that is read whole, and verified as it is."""
+
+    file: str
+    crc32: int
+
+    def read(self, folder: Path) -> bytes:
+        path = folder / self.file
+        with reading(str(path)):
+            data = path.read_bytes()
+        if zlib.crc32(data) != self.crc32:
+            raise DataError(
+                f"{path} is damaged, or was replaced after the result was opened. "
+                "Open it again, or rerun the job with --overwrite."
+            )
+        return data
+
+
+class InputFile(Record):
+    name: str  # below the root
+    size: int
+    modified: int | str
+
+
+class Inputs(Record):
+    """The files of a catalog. A table in memory has none."""
+
+    root: str | None = None
+    files: list[InputFile] = Field(default_factory=list)
+
+    @classmethod
+    def of(cls, catalog: Catalog) -> Self:
+        files = [
+            InputFile(name=catalog.label(file), size=file.size, modified=file.modified)
+            for file in catalog.files
+        ]
+        return cls(root=catalog.root, files=files)
+
+    @property
+    def paths(self) -> list[str]:
+        return [f"{self.root}/{file.name}" for file in self.files]
+
+    def __str__(self) -> str:
+        if not self.files:
+            return "a table in memory"
+        if len(self.files) == 1:
+            return self.paths[0]
+        return f"{self.root} ({plural(len(self.files), 'file')})"
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """Where the rows went. Each row read is in the first of the other four that applies."""
+
+    read: int = 0
+    cut: int = 0
+    missing: int = 0
+    outside: int = 0
+    used: int = 0
+
+    @classmethod
+    def of(cls, *, read: int, kept: int, missing: int, used: int) -> Self:
+        """Return the counts, given how many rows `where` kept."""
+        return cls(*map(int, (read, read - kept, missing, kept - missing - used, used)))
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        return RowCounts(
+            self.read + other.read,
+            self.cut + other.cut,
+            self.missing + other.missing,
+            self.outside + other.outside,
+            self.used + other.used,
+        )
+
+    def __str__(self) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in asdict(self).items())

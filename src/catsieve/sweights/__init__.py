@@ -1,0 +1,1 @@
+"""The `sweights` section: fit a mixture, sum V⁻¹, and give each row its weights."""

@@ -1,0 +1,105 @@
+"""The `sweights` section as an analysis: its summary, and its part of the report."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from catsieve.analysis.base import Analysis, Application, Binding, Stored
+from catsieve.analysis.page import Chapter, Page, Picture, Verdict
+from catsieve.spec.base import Section
+from catsieve.sweights import plots
+from catsieve.sweights.apply import WeightAnnotator
+from catsieve.sweights.record import SWeightsRecord
+from catsieve.sweights.run import SWeightsWork
+from catsieve.sweights.spec import SWeightsSection
+from catsieve.sweights.stored import StoredFit
+from catsieve.text import aligned
+
+_Stored = Stored[SWeightsSection, SWeightsRecord]
+
+
+class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
+    name = "sweights"
+    section_type = SWeightsSection
+    record_type = SWeightsRecord
+
+    def resolved(self, section: SWeightsSection, others: Mapping[str, Section]) -> SWeightsSection:
+        components = {
+            name: component.resolved(section.observable)
+            for name, component in section.components.items()
+        }
+        return section.model_copy(update={"components": components})
+
+    def bind(self, section: SWeightsSection, binding: Binding) -> SWeightsWork:
+        return SWeightsWork(section, binding)
+
+    def annotator(self, stored: _Stored, application: Application) -> WeightAnnotator:
+        return WeightAnnotator.of(StoredFit.of(stored), stored.where, application.binder)
+
+    def summary(self, stored: _Stored) -> list[str]:
+        section, record = stored.section, stored.record
+        lines = [f"sWeights in {section.observable}, {list(section.range)}"]
+        if section.weight:
+            lines.append(f"  Input weight: {section.weight}")
+        for name, degree in section.cows.items():
+            lines.append(f"  Custom orthogonal weights: degree {degree} for {name}")
+        if section.histograms:
+            lines.append(f"  Histograms: {', '.join(section.histograms)}")
+        lines.append(f"  Rows: {record.rows}")
+
+        parameters = StoredFit.of(stored).weigher.basis.mixture.parameters
+        table = [["parameter", "value", "error"]]
+        for component in section.components:
+            for name in (p.name for p in parameters if p.component == component):
+                table.append([name, *_measured(record.parameters[name], record.errors[name])])
+        matrix = [["V", *section.components]]
+        for name, row in zip(section.components, record.V, strict=True):
+            matrix.append([name, *(f"{entry:.7g}" for entry in row)])
+
+        checks, total = record.checks, "its input weight" if section.weight else 1
+        p_value = "" if checks.p_value is None else f", p = {checks.p_value:.2g}"
+        return [
+            *lines,
+            "",
+            *aligned(table),
+            "",
+            *aligned(matrix),
+            "",
+            f"  χ²/ndf: {checks.chi2:.1f}/{checks.ndf}{p_value}",
+            f"  Each row's weights sum to {total} within {checks.weight_sum_deviation:.1e}"
+            + (", which for `cows` shows how well the model fits" if section.cows else ""),
+            "  The folder weights/ has them for each input row, with nulls for those not used",
+        ]
+
+    def page(self, stored: _Stored, subsample: str | None) -> Page:
+        fit, checks = StoredFit.of(stored), stored.record.checks
+        p_value = "" if checks.p_value is None else f" (p = {checks.p_value:.2g})"
+        notes = [
+            f"The fit has χ²/ndf = {checks.chi2:.1f}/{checks.ndf}{p_value}.",
+            f"A row's weights miss their sum by at most {checks.weight_sum_deviation:.1e}.",
+        ]
+        captions: dict[Callable[..., object], str] = {
+            plots.plot_fit: "The fit and its components. The pulls' band is ±2σ.",
+            plots.plot_weights: "Each component's weight, beside its naive share of the density.",
+            plots.plot_weight_histogram: "The weights that the rows got.",
+        }
+        pictures = [Picture(partial(plot, fit), caption) for plot, caption in captions.items()]
+        for name in stored.section.histograms:
+            for component in fit.components:
+                caption = f"The sPlot of {name} for {component}. The errors include the fit's."
+                pictures.append(
+                    Picture(partial(plots.plot_histogram, fit, name, component), caption)
+                )
+        return Page(
+            [Verdict("note", text) for text in notes],
+            {"sWeights": stored.record.rows},
+            [Chapter("The fit and its weights", pictures)],
+        )
+
+
+def _measured(value: float, error: float | None) -> list[str]:
+    """Return a value and its error, with two digits of the error."""
+    if not error:
+        return [f"{value:.10g}", "at its limit" if error is None else "fixed"]
+    digits = max(1 - math.floor(math.log10(error)), 0)
+    return [f"{value:.{digits}f}", f"± {error:.{digits}f}"]

@@ -1,0 +1,48 @@
+"""Giving the rows of another catalog their sWeights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from catsieve.analysis.base import Annotations, Annotator
+from catsieve.arrays import Ints
+from catsieve.binding.binder import Binder
+from catsieve.expression.tree import Expression, Rows
+from catsieve.sweights.run import bind_observable, define_weights
+from catsieve.sweights.stored import StoredFit
+from catsieve.sweights.supplier import WeightSupplier
+
+
+@dataclass(frozen=True)
+class WeightAnnotator(Annotator):
+    supplier: WeightSupplier
+
+    @classmethod
+    def of(cls, fit: StoredFit, where: str | None, binder: Binder) -> Self:
+        observable = bind_observable(binder, fit.section, binder.where(where, ("where",)))
+        define_weights(binder, fit.section)
+        return cls(WeightSupplier(observable, fit.weigher))
+
+    @property
+    def names(self) -> list[str]:
+        return self.supplier.weigher.columns
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        return self.supplier.expressions
+
+    @property
+    def suppliers(self) -> list[WeightSupplier]:
+        return [self.supplier]
+
+    def annotate(self, batches: Sequence[Rows]) -> Annotations:
+        weighed = [rows.supplied_by(self.supplier) for rows in batches]
+        arrays = [batch.arrays() for batch in weighed]
+        columns = {name: pa.concat_arrays([part[name] for part in arrays]) for name in self.names}
+        return Annotations(columns, np.array([sum(batch.rows.counts.used for batch in weighed)]))
+
+    def notes(self, counts: Ints) -> list[str]:
+        return [f"sWeights: {counts[0]:,} rows have them, and the rest are null"]

@@ -1,0 +1,83 @@
+"""The rows that a fit uses, with their input weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from catsieve.arrays import Bools, Floats
+from catsieve.expression.operations import compare
+from catsieve.expression.tree import Expression, Rows
+from catsieve.expression.values import Values
+from catsieve.storage.record import RowCounts
+
+
+def in_range(values: Values, low: float, high: float) -> tuple[Bools, Floats]:
+    """Return which values are in the closed range, in their own precision, and those values."""
+    if values.data is None:
+        return np.zeros(1, np.bool_), np.empty(0)
+    if (
+        values.data.dtype == np.float64
+        and len(x := values.data)
+        and low <= x.min() <= x.max() <= high
+    ):
+        return np.ones(len(x), np.bool_), x
+    with np.errstate(over="ignore"):
+        above = compare(np.greater_equal, values, Values(low)).true()
+        inside = above & compare(np.less_equal, values, Values(high)).true()
+    x = values.floats()
+    return inside, np.clip(x if inside.all() else x[inside], low, high)
+
+
+def scattered(weights: Floats, used: Bools) -> Floats:
+    """Return the weights of the `used` rows in their places, and NaN for the others."""
+    if weights.shape[1] == len(used):
+        return weights
+    spread = np.full((len(weights), len(used)), np.nan)
+    spread[:, used] = weights
+    return spread
+
+
+@dataclass(frozen=True)
+class UsedRows:
+    """The rows of a batch that a fit uses."""
+
+    x: Floats  # their observable
+    u: Floats | None  # their input weights, if there are any
+    used: Bools  # which they are, among all the rows of the batch
+    complete: Bools  # which of all the rows are neither cut nor missing
+    counts: RowCounts
+
+    @property
+    def weights(self) -> Floats:
+        """The input weights, which are 1 if the job gives none."""
+        return np.ones(len(self.x)) if self.u is None else self.u
+
+
+@dataclass(frozen=True)
+class Observable:
+    where: Expression | None
+    value: Expression
+    low: float
+    high: float
+    weight: Expression | None = None
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        return [self.where, self.value, self.weight]
+
+    def select(self, rows: Rows) -> UsedRows:
+        kept = rows.where(self.where)
+        values, u = kept[self.value], None
+        inside, x = in_range(values, self.low, self.high)
+        present = np.broadcast_to(values.present(), kept.length)
+        if self.weight:
+            u = kept.weights(self.weight)
+            present = present & ~np.isnan(u)
+            x, inside = x[present[np.broadcast_to(inside, kept.length)]], inside & present
+            u = u[inside]
+        used, complete = np.zeros((2, rows.length), np.bool_)
+        places = slice(None) if kept is rows else kept.picked
+        used[places], complete[places] = inside, present
+        missing = kept.length - int(np.count_nonzero(present))
+        counts = RowCounts.of(read=rows.length, kept=kept.length, missing=missing, used=len(x))
+        return UsedRows(x, u, used, complete, counts)

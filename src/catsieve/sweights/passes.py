@@ -1,0 +1,92 @@
+"""The pass that writes each row's weights, and sums them in histograms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from catsieve.cube.axes import Axis
+from catsieve.engine.reduction import Partial, Reduction, Tally
+from catsieve.expression.tree import Expression, Rows
+from catsieve.storage.parts import Kept, PartWriter, origin
+from catsieve.storage.staging import Staging
+from catsieve.sweights.influence import BinSums, row_terms
+from catsieve.sweights.supplier import WeightSupplier
+
+FOLDER = "weights"
+
+
+@dataclass(frozen=True)
+class HistogramAxis:
+    axis: Axis
+    variable: Expression
+
+
+@dataclass(frozen=True)
+class Weighed(Partial):
+    files: list[str]
+    deviation: float  # the most by which a row's weights miss their sum
+    histograms: list[BinSums]
+
+
+@dataclass(frozen=True)
+class Weigh(Reduction[Weighed]):
+    supplier: WeightSupplier
+    keep: Mapping[str, Kept]
+    histograms: Sequence[HistogramAxis]
+    staging: Staging
+
+    partial_type = Weighed
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        return [
+            *self.supplier.expressions,
+            *(kept.expression for kept in self.keep.values()),
+            *(histogram.variable for histogram in self.histograms),
+        ]
+
+    @property
+    def cut(self) -> Expression | None:
+        return None if self.keep else self.supplier.observable.where  # cut rows keep columns too
+
+    def start(self, chunk: int) -> Tally[Weighed]:
+        return _Weighing(self, chunk)
+
+    def merge(self, left: Weighed, right: Weighed) -> Weighed:
+        pairs = zip(left.histograms, right.histograms, strict=True)
+        return Weighed(
+            left.files + right.files,
+            max(left.deviation, right.deviation),
+            [earlier + later for earlier, later in pairs],
+        )
+
+    def files(self, sums: Weighed) -> list[str]:
+        return sums.files
+
+
+class _Weighing:
+    def __init__(self, weigh: Weigh, chunk: int) -> None:
+        self._supplier, self._histograms = weigh.supplier, weigh.histograms
+        self._part = PartWriter(weigh.staging, FOLDER, chunk, weigh.keep)
+        self._deviation = 0.0
+        no_rows = row_terms(self._supplier.weigher, np.empty(0), np.empty(0))
+        self._sums = [
+            no_rows.binned(np.empty(0, np.int64), len(histogram.axis))
+            for histogram in self._histograms
+        ]
+
+    def add(self, rows: Rows) -> None:
+        weighed = rows.supplied_by(self._supplier)
+        self._deviation = max(self._deviation, weighed.deviation)
+        self._part.add(rows, weighed.arrays(), origin(rows))
+        if not self._histograms:
+            return
+        terms = row_terms(self._supplier.weigher, weighed.rows.x, weighed.rows.weights)
+        used = rows.subset(weighed.rows.used)
+        for at, histogram in enumerate(self._histograms):
+            if (values := used[histogram.variable]).data is not None:
+                self._sums[at] += terms.binned(histogram.axis.locate(values), len(histogram.axis))
+
+    def finish(self) -> Weighed:
+        return Weighed(self._part.finish(), self._deviation, self._sums)

@@ -1,0 +1,132 @@
+"""The fit, its weights and the sPlots."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from catsieve.arrays import Floats
+from catsieve.drawing.style import axes_or_new, colour, lay_out, plain
+from catsieve.errors import JobError
+from catsieve.fit import goodness
+from catsieve.fit.moments import Histogram
+from catsieve.sweights.stored import StoredFit
+
+_BESIDE: dict[str, Any] = {
+    "frameon": False,
+    "fontsize": "small",
+    "loc": "upper left",
+    "bbox_to_anchor": (1, 1),
+}
+
+
+def _curves(fit: StoredFit) -> tuple[Floats, Floats]:
+    """Return points across the range, and N f of each component there."""
+    basis, x = fit.weigher.basis, np.linspace(*fit.section.range, 4_001)
+    return x, basis.mixture.densities(x, basis.values) * basis.mixture.yields(basis.values)[:, None]
+
+
+def _observable_label(fit: StoredFit) -> str:
+    return plain(fit.section.observable, fit.record.unit)
+
+
+def plot_fit(fit: StoredFit, ax: Any = None, bins: int | None = None) -> Any:
+    stored = Histogram(*np.array(fit.record.observable))
+    bins = bins or (100 if fit.record.rows.used > 20_000 else 50)
+    if bins < 1 or len(stored.weight) % bins:
+        raise JobError(
+            f"the bins must divide the {len(stored.weight):,} that are stored, such as 50 or 200."
+        )
+    ax, seen, (low, high) = axes_or_new(ax, (6.4, 5.2)), stored.coarser(bins), fit.section.range
+    width = (high - low) / bins
+    centres = low + width * (np.arange(bins) + 0.5)
+    points = ax.errorbar(
+        centres,
+        seen.weight,
+        np.sqrt(seen.squares),
+        fmt="o",
+        color="black",
+        markersize=2.5,
+        linewidth=0.8,
+        label="data",
+        zorder=3,
+    )
+    x, curves = _curves(fit)
+    lines = ax.plot(x, curves.sum(axis=0) * width, color="0.35", label="model")
+    for at, name in enumerate(fit.components):
+        lines += ax.plot(x, curves[at] * width, "--", color=colour(at), label=plain(name))
+    chi2 = f"χ²/ndf = {fit.record.checks.chi2:.1f}/{fit.record.checks.ndf}"
+    ax.legend(handles=[points, *lines], title=chi2, alignment="left", **_BESIDE)
+    counted = "Σ weight" if fit.section.weight else "rows"
+    ax.set(xlim=(low, high), ylabel=f"{counted} per {width:.3g}")
+    ax.set_ylim(bottom=min(seen.weight.min(), 0))
+    ax.tick_params(labelbottom=False)
+
+    expected = goodness.expected(fit.weigher.basis.mixture, fit.weigher.basis.values, bins)
+    variance = goodness.variance(seen, expected)
+    pulls = (seen.weight - expected) / np.sqrt(np.where(variance > 0, variance, np.nan))
+    most = max(np.nanmax(np.abs(pulls)) * 1.1, 3.5)
+    below = ax.inset_axes((0, -0.3, 1, 0.25), sharex=ax)
+    below.axhspan(-2, 2, color="0.92")
+    below.bar(centres, pulls, width, color="0.35")
+    below.set(xlabel=_observable_label(fit), ylabel="pull", ylim=(-most, most))
+    return ax
+
+
+def plot_weights(fit: StoredFit, ax: Any = None) -> Any:
+    ax, (x, curves) = axes_or_new(ax), _curves(fit)
+    total = np.where(curves.sum(axis=0) > 0, curves.sum(axis=0), np.nan)
+    for at, (name, weights) in enumerate(zip(fit.components, fit.weigher(x), strict=True)):
+        ax.plot(x, weights, color=colour(at), label=plain(name))
+        ax.plot(x, curves[at] / total, ":", color=colour(at))
+    ax.plot([], [], ":", color="black", label="naive, N f / Z")
+    ax.axhline(0, color="black", linewidth=0.5)
+    ax.set(xlabel=_observable_label(fit), ylabel="weight", xlim=fit.section.range)
+    ax.legend(**_BESIDE)
+    return ax
+
+
+def _stored_weights(fit: StoredFit) -> Iterator[Floats]:
+    """Yield batches of the weights, components by rows."""
+    for path in sorted(fit.weights_folder.glob("*.parquet")):
+        with pq.ParquetFile(path) as file:
+            for batch in file.iter_batches(1 << 20, columns=fit.weigher.columns):
+                yield np.array([column.drop_null() for column in batch.columns])
+
+
+def plot_weight_histogram(fit: StoredFit, ax: Any = None) -> Any:
+    ends = [(batch.min(), batch.max()) for batch in _stored_weights(fit) if batch.size]
+    edges = np.histogram_bin_edges(ends, 80)
+    counts = np.zeros((len(fit.components), len(edges) - 1), np.int64)
+    for batch in _stored_weights(fit):
+        counts += [np.histogram(weights, edges)[0] for weights in batch]
+    ax = axes_or_new(ax)
+    for at, name in enumerate(fit.components):
+        ax.stairs(counts[at], edges, color=colour(at), linewidth=1.3, label=plain(name))
+    ax.set(xlabel="weight", ylabel="rows", yscale="log")
+    ax.legend(**_BESIDE)
+    return ax
+
+
+def plot_histogram(fit: StoredFit, name: str, component: str | None, ax: Any = None) -> Any:
+    splots = {chosen: fit.splot(name, chosen) for chosen in fit.chosen(component)}
+    ax = axes_or_new(ax)
+    edges = lay_out(ax.xaxis, next(iter(splots.values())).axis)
+    half_widths = np.diff(edges) / 2
+    for chosen, splot in splots.items():
+        ax.errorbar(
+            edges[:-1] + half_widths,
+            splot.contents,
+            splot.errors,
+            half_widths,
+            fmt="o",
+            markersize=3,
+            linewidth=1,
+            color=colour(fit.components.index(chosen)),
+            label=plain(chosen),
+        )
+    ax.axhline(0, color="black", linewidth=0.5)
+    ax.set(ylabel="Σ sWeight in the bin", xlim=edges[[0, -1]])
+    ax.legend(frameon=False)
+    return ax

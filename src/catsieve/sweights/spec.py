@@ -1,0 +1,63 @@
+"""The `sweights` section of a job."""
+
+from collections.abc import Collection
+from typing import Annotated
+
+from pydantic import Field
+
+from catsieve.errors import suggestion
+from catsieve.fit.section import ModelSection
+from catsieve.fit.spec import MAX_DEGREE
+from catsieve.spec.axis import AxisSection
+from catsieve.spec.base import Texts, Whole, problem
+
+MAX_HISTOGRAM_BINS = 10_000
+
+
+def weight_column(component: str) -> str:
+    return f"sw_{component}"
+
+
+def error_column(component: str) -> str:
+    """Return the column of a histogram's table that has a component's errors."""
+    return f"{weight_column(component)}_error"
+
+
+def clashing(components: Collection[str]) -> str | None:
+    """Return a message if one component's errors would take the column of another's weights."""
+    owners = {weight_column(name): name for name in components}
+    for name in components:
+        if other := owners.get(error_column(name)):
+            return (
+                f'"{error_column(name)}" would name both the errors of "{name}" and the '
+                f'contents of "{other}".'
+            )
+    return None
+
+
+class SWeightsSection(ModelSection):
+    cows: dict[str, Annotated[Whole, Field(ge=0, le=MAX_DEGREE)]] = Field(default_factory=dict)
+    keep: Texts = ()
+    histograms: dict[str, AxisSection] = Field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        return [weight_column(name) for name in self.components]
+
+    def check(self) -> None:
+        for name in self.cows:
+            if name not in self.components:
+                mend = suggestion(name, self.components)
+                raise problem(f'there is no component "{name}". {mend}', "cows", name)
+        if len(self.cows) > 1 or len(self.cows) == len(self.components):
+            raise problem(
+                "one component can be replaced, and at least one other must stay.", "cows"
+            )
+        for name, axis in self.histograms.items():
+            if len(axis.build(name)) > MAX_HISTOGRAM_BINS:
+                raise problem(
+                    f"it is past the limit of {MAX_HISTOGRAM_BINS:,} bins.", "histograms", name
+                )
+        if self.histograms and (clash := clashing(self.components)):
+            raise problem(f"in a histogram, {clash} Rename one of them.", "components")
+        super().check()

@@ -1,0 +1,84 @@
+"""A fitted mixture's weights.
+
+sWeights (Pivk & Le Diberder 2005) and custom orthogonal weights (Dembinski, Kenzie, Langenbruch &
+Schmelling 2022) are one calculation. For basis functions g, input weights u and Z = Σ N f:
+
+    W = Σ u g gᵀ/Z²        ω = W⁻¹ g/Z
+
+A component's weight w is the sum of the ω of its basis functions. The basis of sWeights is the
+components' densities f, and then W⁻¹ is V.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from catsieve.arrays import Floats
+from catsieve.fit.algebra import weighted_sum
+from catsieve.fit.mixture import Mixture
+from catsieve.fit.shapes.backgrounds import bernstein_basis
+from catsieve.sweights.spec import weight_column
+
+
+@dataclass(frozen=True)
+class Basis:
+    mixture: Mixture
+    values: Floats  # of its parameters
+    cows: Mapping[str, int]  # the degree of the Bernstein basis that replaces a component
+
+    @cached_property
+    def owners(self) -> list[str]:
+        """The component of each basis function."""
+        return [name for name in self.mixture.components for _ in range(self.cows.get(name, 0) + 1)]
+
+    def functions(self, x: Floats, densities: Floats) -> Floats:
+        """Return g, functions by rows."""
+        if not self.cows:
+            return densities
+        (span,) = self.mixture.ranges
+        return np.vstack(
+            [
+                bernstein_basis(x.ravel(), *span, self.cows[name]) if name in self.cows else density
+                for name, density in zip(self.mixture.components, densities, strict=True)
+            ]
+        )
+
+    def at(self, x: Floats) -> tuple[Floats, Floats]:
+        """Return g/Z and r = ∂ ln Z/∂θ, each by rows; NaN where the model has no density."""
+        with np.errstate(all="ignore"):
+            densities = self.mixture.densities(x, self.values)
+            total = self.mixture.total(self.values, densities)
+            ratios = self.mixture.gradient(x, self.values, densities)
+            ratios /= total
+            scaled = self.functions(x, densities) / total if self.cows else ratios[: len(densities)]
+        return scaled, ratios
+
+
+@dataclass(frozen=True)
+class Weigher:
+    basis: Basis
+    matrix: Floats  # W⁻¹
+
+    @property
+    def columns(self) -> list[str]:
+        return [weight_column(name) for name in self.basis.mixture.components]
+
+    @cached_property
+    def component_rows(self) -> Floats:
+        """The rows of W⁻¹, added up for each component, so that w = component_rows @ g/Z."""
+        return np.equal.outer(list(self.basis.mixture.components), self.basis.owners) @ self.matrix
+
+    def __call__(self, x: Floats) -> Floats:
+        """Return w, components by rows; NaN where the model has no density.
+
+        A row's sWeights sum to one only at the maximum-likelihood yields.
+        """
+        mixture, values = self.basis.mixture, self.basis.values
+        with np.errstate(all="ignore"):
+            densities = mixture.densities(x, values)
+            total = mixture.total(values, densities)
+            scaled = self.basis.functions(x, densities)
+            scaled /= total
+            return weighted_sum(self.component_rows, scaled)

@@ -1,0 +1,80 @@
+"""Results of each released format must keep opening, with the same numbers."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import catsieve
+
+STORED = Path(__file__).parents[1] / "stored" / "format_1"
+
+
+def test_format_1_selection(tmp_path):
+    result = catsieve.open(STORED / "selection")
+    means = result.selection["rvs"].table()["mean"][:3]
+    assert means.tolist() == pytest.approx([0.927805817, 0.655709219, 0.047245448])
+    assert result.selection["listed"].table()["n"].sum() == 397
+    assert (
+        "the parent sample lacks 1"
+        in catsieve.report(result, output=tmp_path / "a.html").read_text()
+    )
+
+
+def test_format_1_sweights(tmp_path):
+    result = catsieve.open(STORED / "sweights")
+    sw = result.sweights
+    assert sw.weights([0.5])["sw_signal"].item() == pytest.approx(1.278410392)
+    assert pd.read_parquet(sw.path)["sw_signal"].sum() == pytest.approx(
+        sw.parameters["signal.yield"]
+    )
+    assert sw.histogram("pt")["sw_signal_error"][0] == pytest.approx(13.59941025)
+    assert result.selection["s"].query(pt=0.5) == pytest.approx(0.996678403)
+    assert result.agreement["ks"].item() == pytest.approx(0.1357626261)
+    assert result.independence["cvm"].item() == pytest.approx(0.0025455860)
+    assert "Efficiency map" in catsieve.report(result, output=tmp_path / "a.html").read_text()
+
+
+def edited(name, folder, edit):
+    """Open a copy of a stored result, as format 1 would have written another job."""
+    record = shutil.copytree(STORED / name, folder / name) / "result.json"
+    content = json.loads(record.read_text())
+    edit(content)
+    record.write_text(json.dumps(content))
+    return catsieve.open(record.parent)
+
+
+def test_in_format_1_no_prior_is_the_uniform_one(tmp_path):
+    def edit(content):
+        del content["job"]["selection"]["prior"]
+        content["selection"]["priors"] = {}
+
+    table = edited("selection", tmp_path, edit).selection["rvs"].table()
+    assert table["mean"].equals((table["k"] + 1) / (table["n"] + 2))
+
+
+def test_in_format_1_an_infinite_category_is_text_among_numbers(tmp_path):
+    def edit(content):
+        content["job"]["selection"]["axes"]["pt"] = {"values": [1, "inf"]}
+
+    assert edited("sweights", tmp_path, edit).subsample().table()["pt"].tolist() == [1, math.inf]
+
+
+def test_a_stored_job_is_not_held_to_later_rules(tmp_path):
+    def edit(content):
+        content.update(json.loads(json.dumps(content).replace("background", "signal_error")))
+
+    sw = edited("sweights", tmp_path, edit).sweights
+    assert sw.histogram("pt", "signal")["sw_signal_error"][0] == pytest.approx(13.59941025)
+    assert sw.histogram("pt", "signal_error")["sw_signal_error"][0] == pytest.approx(329.8150438)
+    with pytest.raises(catsieve.JobError, match="one component"):
+        sw.histogram("pt")
+
+
+def test_a_damaged_record_is_named(tmp_path):
+    result = edited("sweights", tmp_path, lambda content: content["sweights"].pop("V"))
+    with pytest.raises(catsieve.DataError, match=r"result\.json is damaged at V"):
+        result.summary()
