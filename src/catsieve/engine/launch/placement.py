@@ -72,13 +72,13 @@ def _ending_tidily() -> Iterator[None]:
             signal.signal(caught, signal.SIG_IGN)  # a second must not cut the cleaning short
         sys.exit(128 + number)
 
-    for one in ours:
-        signal.signal(one, end)
+    for caught in ours:
+        signal.signal(caught, end)
     try:
         yield
     finally:
-        for one in ours:
-            signal.signal(one, signal.SIG_DFL)
+        for caught in ours:
+            signal.signal(caught, signal.SIG_DFL)
 
 
 def _current_client() -> Any:
