@@ -10,4 +10,5 @@ selection:
     c: {range: [-2.5, 5.1], step: 0.4}
   subsamples:
     rvs: radial_velocity IS NOT NULL
+  prior: uniform               # theirs; it needs many rows in each cell, as all of Gaia has
 output: results/dr3_rvs_icrs

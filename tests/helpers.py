@@ -20,6 +20,7 @@ RVS = {
         "sky": {"order": 5, "source_id": "source_id"},
         "axes": RVS_AXES,
         "subsamples": {"rvs": "radial_velocity IS NOT NULL"},
+        "prior": "uniform",
     },
 }
 PEAK = {

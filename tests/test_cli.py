@@ -71,6 +71,7 @@ def test_help_imports_no_numerical_library():
 def test_demo(cli, tmp_path):
     shown = cli("demo --workers 0")
     assert shown.exit_code == 0
+    assert "WARNING" not in shown.stdout
     lines = [line.split() for line in shown.stdout.splitlines()]
     true, weighted = [map(float, line[1:]) for line in lines if line[:1] == ["signal"]][1]
     assert weighted == pytest.approx(true, abs=0.06)

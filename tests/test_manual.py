@@ -25,8 +25,8 @@ def test_the_schema_is_current_and_knows_good_jobs_from_bad():
     assert generated["$defs"].keys() == schema["$defs"].keys()
     for name, part in generated["$defs"].items():
         assert part["properties"].keys() == schema["$defs"][name]["properties"].keys()
-    jobs = [YAML(typ="safe").load(path) for path in (ROOT / "configs").glob("d*.yaml")]
-    assert len(jobs) == 4
+    jobs = [YAML(typ="safe").load(path) for path in (ROOT / "configs").glob("[dg]*.yaml")]
+    assert len(jobs) == 5
     for one in (schema, generated):
         for job in jobs:
             jsonschema.validate(job, one)

@@ -104,8 +104,15 @@ def toy(weighted: bool, seed: int, *, checks: bool = True) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/toys", description=__doc__)
-    parser.add_argument("--toys", type=int, default=2_000)
-    count = parser.parse_args().toys
+    parser.add_argument("kind", nargs="?", choices=["fits", "skies"], default="fits")
+    parser.add_argument("--toys", type=int, help="2,000 for fits, and 8 for skies")
+    options = parser.parse_args()
+    if options.kind == "skies":
+        from bench import skies
+
+        skies.main(options.toys or 8)
+        return
+    count = options.toys or 2_000
     for weighted in (False, True):
         with ProcessPoolExecutor() as pool:
             table = pd.DataFrame(pool.map(partial(toy, weighted), range(count), chunksize=10))

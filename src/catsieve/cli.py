@@ -211,6 +211,8 @@ def show(result: str, as_json: bool) -> None:
     metavar="NAME=EXPRESSION",
     help="Define a name that the job uses, such as g=Gmag.",
 )
+@click.option("--where", metavar="EXPRESSION", help="Use this cut in place of the job's.")
+@click.option("--interpolate", is_flag=True, help="Smooth between the centres of bins.")
 @_level
 @_read
 @_placement

@@ -141,6 +141,6 @@ def test_a_result_records_the_defaults_that_applied(run, tmp_path):
     model = PEAK | {"components": PEAK["components"] | {"signal": template}}
     sections = {"sweights": model, "selection": COIN, "independence": {"variables": "is_signal"}}
     job = run(write(tmp_path, masses(1)), **sections).record["job"]
-    assert job["selection"]["prior"] == "uniform"
+    assert job["selection"]["prior"] == "hierarchical"
     assert job["sweights"]["components"]["signal"]["bins"] == 50
     assert job["independence"]["observable"] == "mass"

@@ -15,8 +15,11 @@ STORED = Path(__file__).parents[1] / "stored" / "format_1"
 
 def test_format_1_selection(tmp_path):
     result = catsieve.open(STORED / "selection")
-    means = result.selection["rvs"].table()["mean"][:3]
-    assert means.tolist() == pytest.approx([0.927805817, 0.655709219, 0.047245448])
+    # Its prior is learnt again, so only its counts are as they were.
+    table, counts = result.selection["rvs"].table(), pd.read_parquet(result.path / "counts")
+    assert table[["n", "k"]].to_numpy().tolist() == counts[["n", "k_rvs"]].to_numpy().tolist()
+    assert table.equals(result.selection["rvs"].with_prior("hierarchical").table())
+    assert (table["n"] * table["mean"]).sum() == pytest.approx(152, rel=0.01)
     assert result.selection["listed"].table()["n"].sum() == 397
     assert (
         "the parent sample lacks 1"

@@ -47,6 +47,13 @@ def test_a_list_of_ids_equals_its_condition(run, catalog, tmp_path):
     )
 
 
+def test_many_absent_ids_are_a_warning(run, tmp_path):
+    parent = write(tmp_path / "in", {"id": range(1_000)})
+    for last, warned in ((1_004, False), (1_100, True)):
+        listed = {"ids": write(tmp_path / "list", {"id": range(500, last)}), "column": "id"}
+        assert ("DR2" in run(parent, selection={"subsamples": {"m": listed}}).summary()) == warned
+
+
 def test_text_ids_match_whole_and_where_narrows_the_parent(run, tmp_path):
     parent = write(tmp_path / "in", {"id": ["ab", "abc", "é", None, "cut"], "x": [1, 1, 1, 1, 0]})
     listed = {"ids": write(tmp_path / "list", {"id": ["ab", "é", "cut", "a"]}), "column": "id"}
@@ -105,15 +112,26 @@ def test_a_coarser_grid_equals_a_new_scan(run, catalog, derive, changes):
     pd.testing.assert_frame_equal(derived.table(), expected.table())
 
 
-def test_disjoint_catalogs_add(run, catalog):
+def test_disjoint_catalogs_add(run, catalog, tmp_path):
     whole = run(catalog, **RVS).subsample()
     first, second = (run(part, **RVS).subsample() for part in sorted(catalog.iterdir()))
     pd.testing.assert_frame_equal((second + first).table(), whole.table())
     assert (first + second).rows == whole.rows
+    linked, hard = tmp_path / "linked.parquet", tmp_path / "hard.parquet"
+    linked.symlink_to(catalog / "part.0.parquet")
+    hard.hardlink_to(catalog / "part.0.parquet")
+    last, unlike = catalog / "part.1.parquet", with_selection(subsamples={"rvs": "g < 12"})
+    respelt = with_selection(subsamples={"other": "(RADIAL_VELOCITY  is not null)"})
+    assert (first + run(last, **respelt).subsample()).rows == whole.rows
+    low, high = (run(catalog, where=cut, **RVS).subsample() for cut in ("g < 16", "g > 12"))
     galactic = run(catalog, **with_selection(sky={"order": 5, "frame": "galactic"})).subsample()
     for call, words in [
         (lambda: first + whole, "counted twice"),
-        (lambda: first + run(catalog.parent, where="g > 9", **RVS).subsample(), "counted twice"),
+        (lambda: first + run(linked, **RVS).subsample(), "counted twice"),
+        (lambda: first + run(hard, **RVS).subsample(), "counted twice"),
+        (lambda: low + high, "one job"),
+        (lambda: first + run(last, **unlike).subsample(), "not defined alike"),
+        (lambda: first + run(catalog, where="g > 9", **RVS).subsample(), "counted twice"),
         (lambda: first + second.with_order(4), "grids differ"),
         (lambda: first + galactic, "grids differ"),
         (lambda: first + second.with_prior("jeffreys"), "prior"),
@@ -144,7 +162,7 @@ def test_apply_equals_estimate(run, catalog, tmp_path, monkeypatch, prior):
         "where": "unused IS NULL OR g < 16",
     }
     result = run(catalog, **job)
-    other = stars(5_000, 5).drop_columns(["radial_velocity", "source_id"])
+    other = stars(5_000, 5).drop_columns(["radial_velocity", "source_id"])  # so no row is cut
     other = other.rename_columns({"phot_g_mean_mag": "Gmag"})
     folder = write(tmp_path / "other", other, [10, 700], row_group_size=500)
     line = f"apply {result.path} {folder} --output {tmp_path}/p --keep ra --workers 0 --level 0.9"
@@ -174,7 +192,7 @@ def test_apply_gives_sweights_where_the_cut_holds(run, tmp_path):
     applied = catsieve.apply(result, pd.DataFrame(columns), tmp_path / "p", workers=1)
     found = pd.read_parquet(applied.path)
     assert found["sw_signal"].equals(pd.read_parquet(result.sweights.path)["sw_signal"])
-    assert (found["sw_signal"].count(), found["all_p"].count()) == (7_500, 10_000)
+    assert (found["sw_signal"].count(), found["all_p"].count()) == (7_500, 7_500)
 
 
 def test_units_are_heeded_afterwards(tmp_path):

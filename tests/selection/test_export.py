@@ -61,7 +61,8 @@ def test_gaiaunlimited_gives_our_probabilities_and_we_read_its_csv(make, peer, t
     sf = make().subsample()
     advice = sf.export(tmp_path / "mine.csv", format="gaiaunlimited")
     theirs = eval(advice[advice.index("Subsample") : -1], vars(peer))
-    coords, g, c = points((8, 20), (0.7, 1))
+    assert "applies its own uniform prior" in advice
+    coords, g, c, sf = *points((8, 20), (0.7, 1)), sf.with_prior("uniform")
     ours = sf.query(coords, g=g, c=c)
     assert 0.2 < np.isnan(ours).mean() < 0.8
     np.testing.assert_allclose(theirs.query(coords, g_=g, c_=c), ours, rtol=1e-12)
@@ -74,7 +75,6 @@ def test_gaiaunlimited_gives_our_probabilities_and_we_read_its_csv(make, peer, t
     ("changes", "words"),
     [
         ({"sky": {"frame": "galactic"}}, "ICRS"),
-        ({"prior": "jeffreys"}, "uniform prior"),
         ({"axes": {"g": {"edges": [3, 4, 20]}}}, "even bins"),
     ],
 )

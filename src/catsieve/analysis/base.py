@@ -108,7 +108,8 @@ class Stored(Generic[S, R]):
     record: R
     folder: Path
     inputs: Inputs
-    where: str | None  # the job's
+    columns: Mapping[str, str]  # this and the next are the job's
+    where: str | None
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,9 @@ class Application:
 
     binder: Binder  # on the catalog to annotate
     redefined: Set[str]  # the names given with --column
+    where: Expression | None  # in place of the job's
     level: float
+    interpolate: bool
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -35,8 +36,10 @@ def apply(
     *,
     keep: Sequence[str] = (),
     columns: Mapping[str, str] | None = None,
+    where: str | None = None,
     read: Mapping[str, Any] | None = None,
     level: float = ONE_SIGMA,
+    interpolate: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
     client: Any = None,
@@ -55,8 +58,10 @@ def apply(
         output: The folder to write.
         keep: Columns to copy beside the values.
         columns: Expressions for names that the job uses and this catalog lacks.
+        where: A condition that replaces the job's. Rows that fail it get no values.
         read: The settings of a job's `read` section.
         level: The probability within each interval.
+        interpolate: Whether to smooth the probabilities between the centres of bins.
         overwrite: Whether to compute again, and replace earlier output.
         workers, client, scheduler, cluster, memory_limit, wait, dashboard, progress: As for `run`.
 
@@ -75,7 +80,8 @@ def apply(
     stored, keep = as_result(result).stored, list(listed(keep))
     source = Input.of_command("apply", catalog, read)
     source.catalog.refuse_empty()
-    bind = partial(_bind, stored, columns=columns or {}, keep=keep, level=checked_level(level))
+    request = _Request(columns or {}, keep, where, checked_level(level), interpolate)
+    bind = partial(_bind, stored, request)
     bound = bind(source.catalog)
 
     def annotate(engine: Engine, staging: Staging) -> TableRecord:
@@ -94,26 +100,34 @@ def apply(
     placement = Placement(
         workers, client, scheduler, cluster, memory_limit, wait, dashboard, progress
     )
-    settings = ["apply", stored.content, keep, columns, read, level]
+    settings = ["apply", stored.content, asdict(request), read]
     return write_table(output, source, settings, annotate, placement, overwrite=overwrite)
 
 
+@dataclass(frozen=True)
+class _Request:
+    columns: Mapping[str, str]
+    keep: Sequence[str]
+    where: str | None
+    level: float
+    interpolate: bool
+
+
 def _bind(
-    stored: StoredResult,
-    catalog: Catalog,
-    columns: Mapping[str, str],
-    keep: Sequence[str],
-    level: float,
+    stored: StoredResult, request: _Request, catalog: Catalog
 ) -> tuple[list[Annotator], dict[str, Kept]]:
     """Return the annotators in the order of their columns, and the columns to copy."""
-    job = stored.job
+    job, columns = stored.job, request.columns
     binder = Binder(Document.of({}, "--column"), catalog, columns)
-    binder.document = Document.of(job.to_json(), f"the job of {stored.path}")
     binder.scope.hint = "To supply it from another, add --column NAME=EXPRESSION."
     binder.define_if_possible(
         {name: text for name, text in job.columns.items() if name not in columns}
     )
-    application, annotators = Application(binder, columns.keys(), level), list[Annotator]()
+    binder.document = Document.of({}, "--where")
+    where = binder.where(request.where, ())
+    binder.document = Document.of(job.to_json(), f"the job of {stored.path}")
+    application = Application(binder, columns.keys(), where, request.level, request.interpolate)
+    annotators: list[Annotator] = []
     for analysis in job.analyses:
         if annotator := analysis.annotator(stored.part(analysis), application):
             annotators.insert(0, annotator)
@@ -123,7 +137,7 @@ def _bind(
             f"two sections of the job would both write {quoted(twice)}. "
             "Rename a subsample or a component, and run the job again."
         )
-    kept = binder.kept(keep, (), [*ORIGIN, *names])
+    kept = binder.kept(request.keep, (), [*ORIGIN, *names])
 
     any_unit = {*columns, *(name for annotator in annotators for name in annotator.any_unit)}
     for name in columns_of(annotation_expressions(annotators, kept)):

@@ -46,7 +46,9 @@ class StoredResult:
             weights = " Its sWeights are Parquet files, in weights/." if has_weights else ""
             raise JobError(f"{self.path} has no `{analysis.name}` section.{weights}")
         record = self._folder.parse(analysis.record_type, self.content.get(analysis.name))
-        return Stored(section, record, self.path, self.record.inputs, self.job.where)
+        return Stored(
+            section, record, self.path, self.record.inputs, self.job.columns, self.job.where
+        )
 
 
 class _Subsamples(dict[str, SelectionFunction]):

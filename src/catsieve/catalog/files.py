@@ -91,6 +91,7 @@ class File:
     modified: int | str  # nanoseconds, or whatever a remote store has in their place
     table: str = ""  # which of the file's tables, from `file.root:tree`
     hats: Hats | None = None
+    inode: int = 0  # on this machine, which its links share
 
     @classmethod
     def at(cls, path: str) -> "File":
@@ -113,7 +114,7 @@ class File:
 class Local:
     def stat(self, path: str) -> File:
         status = os.stat(path)
-        return File(path, status.st_size, status.st_mtime_ns)
+        return File(path, status.st_size, status.st_mtime_ns, inode=status.st_ino)
 
     def open(self, path: str) -> IO[bytes]:
         return open(path, "rb")

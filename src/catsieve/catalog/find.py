@@ -40,6 +40,11 @@ def find(
     return list(files.values())
 
 
+def without_table(name: str) -> str:
+    """Return the path in a name such as `events.root:tree`."""
+    return named[1] if (named := _TABLE.fullmatch(name)) else name
+
+
 def _natural(path: str) -> tuple[list[str | int], str]:
     parts = re.split("([0-9]+)", path)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], path

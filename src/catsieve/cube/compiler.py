@@ -17,15 +17,20 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             return self._load_overload(signature, context)
 
 
-def compiled(function: _F) -> _F:
+def compiled(function: _F, **options: Any) -> _F:
     """Compile a loop, and keep it on disk.
 
     With `cache=True`, numba loads its whole compiler, SciPy's BLAS and every plug-in before it
     looks there. That takes half a second, and a loop that it finds needs only the runtime.
     """
-    loop = numba.njit(nogil=True, error_model="numpy")(function)
+    loop = numba.njit(nogil=True, error_model="numpy", **options)(function)
     loop._cache, loop._compilation_chain_init_hook = _Cache(function), lambda: None
     return loop
+
+
+def vectorised(function: _F) -> _F:
+    """Compile a loop whose sums may be added in any order, so that several terms go at once."""
+    return compiled(function, fastmath={"reassoc", "contract", "nnan", "nsz"})
 
 
 def inlined(function: _F) -> _F:

@@ -18,6 +18,7 @@ from catsieve.storage.staging import writing
 from catsieve.text import aligned
 
 _CONFIGS = (
+    "gaia_rvs.yaml",
     "dr3_rvs.yaml",
     "dr3_rvs_icrs.yaml",
     "d_decays.yaml",
@@ -35,7 +36,7 @@ def run_demo(folder: Path, workers: int | None, *, overwrite: bool) -> Iterator[
     _write({folder / name: data for name, data in files.items()}, overwrite=overwrite)
     reports = []
     for job, compare, table in (
-        ("dr3_rvs", _rvs_truth, sky),
+        ("gaia_rvs", _rvs_truth, sky),
         ("d_decays", _decay_truth, events),
         ("d_efficiency", _efficiency_truth, events),
     ):
@@ -76,12 +77,12 @@ def _rvs_truth(result: Result, sky: pa.Table) -> list[list[str]]:
     colour = g.astype(np.float64) - rp
     sf, coords = result.selection["rvs"], SkyCoord(ra, dec, unit="deg")
     estimates = [
-        function.query(coords, g=g, c=colour) for function in (sf, sf.with_prior("hierarchical"))
+        function.query(coords, g=g, c=colour) for function in (sf, sf.with_prior("uniform"))
     ]
     truth = stars.rvs_probability(g, colour, dec)
-    table = [["G", "true share", "uniform prior", "hierarchical prior"]]
+    table = [["G", "true share", "estimate", "under a uniform prior"]]
     for low in (10, 12, 14, 16):
-        rows = (g >= low) & (g < low + 1) & ~np.isnan(estimates[0])
+        rows = (g >= low) & (g < low + 1) & ~np.isnan(estimates[1])
         shares = [share[rows] for share in (truth, *estimates)]
         table.append([f"{low} to {low + 1}", *(f"{share.mean():.3f}" for share in shares)])
     return table

@@ -1,13 +1,20 @@
 """Adding the counts of two catalogs that share no row."""
 
-from collections.abc import Set
+import os
+from collections.abc import Mapping
 
+from catsieve.catalog.files import is_remote
+from catsieve.catalog.find import without_table
 from catsieve.catalog.units import conflict
 from catsieve.cube.sharded import DerivedCube
 from catsieve.errors import JobError
+from catsieve.expression.parse import parse
+from catsieve.expression.tree import Column, Expression
 from catsieve.selection import regrid
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.estimators import Estimator, FixedPrior
+from catsieve.selection.spec import SelectionSection
+from catsieve.storage.record import Inputs
 
 
 def added(first: CellMap, second: CellMap) -> CellMap:
@@ -15,14 +22,23 @@ def added(first: CellMap, second: CellMap) -> CellMap:
     terms = [cells.term(regrid.same_bins(first.grid)) for cells in (first, second)]
     if _method(first.estimator) != _method(second.estimator):
         raise JobError("the two differ in their prior or weighting. Use `with_prior` on one.")
-    if _overlap(first.origins, second.origins):
-        raise JobError("the two count rows of the same file, which would be counted twice.")
+    if first.definition and second.definition and first.definition != second.definition:
+        raise JobError(
+            f'"{first.name}" and "{second.name}" are not defined alike, so their successes do not '
+            "add. Write the subsample, and any weight, in the same way in both jobs."
+        )
+    if first.origins & second.origins:
+        raise JobError(
+            "the two read the same file, whose rows may be counted twice. To join two cuts on one "
+            "catalog, run one job with `where: (one cut) OR (the other)`."
+        )
     return CellMap(
         first.name,
         first.estimator.on(DerivedCube(first.grid, terms)),
         first.counts and second.counts and first.counts + second.counts,
         second.units | first.units,
         first.origins | second.origins,
+        first.definition or second.definition,
     )
 
 
@@ -42,9 +58,35 @@ def _refuse_unlike(first: CellMap, second: CellMap) -> None:
             raise JobError(f'"{name}" is in {ours} in one, and {theirs} in the other.')
 
 
-def _overlap(first: Set[tuple[str, str | None]], second: Set[tuple[str, str | None]]) -> bool:
-    """Say whether two sets of files, each with its cut, surely share rows."""
-    return bool(first & second) or any(
-        {path for path, cut in whole if cut is None} & {path for path, _ in rest}
-        for whole, rest in ((first, second), (second, first))
-    )
+def origins_of(inputs: Inputs) -> set[str]:
+    """Return marks that two catalogs share if they have a file in common, by any path."""
+    marks = set()
+    for name, file in zip(inputs.paths, inputs.files, strict=True):
+        path = without_table(name)
+        marks.add(path if is_remote(path) else os.path.realpath(path))
+        # A hard link, or a file that has since moved, keeps its inode, size and time.
+        if inode := file.inode or (os.path.exists(path) and os.stat(path).st_ino):
+            marks.add(f"{inode} {file.size} {file.modified}")
+    return marks
+
+
+def definition_of(section: SelectionSection, subsample: str, columns: Mapping[str, str]) -> str:
+    """Return a text that is the same for subsamples which are surely alike.
+
+    Spacing and letter case do not count. The job's `columns` are written out, but for one that
+    only renames a catalog's, since that is how two catalogs are brought to the same names.
+    """
+    defined: dict[str, Expression] = {}
+
+    def meaning(text: str) -> Expression:
+        try:
+            return parse(text, lambda name: defined.get(name.casefold(), Column(name.casefold())))
+        except JobError:  # the name of a column, with signs or spaces
+            return Column(text.casefold())
+
+    for name, text in columns.items():
+        if not isinstance(expression := meaning(text), Column):
+            defined[name.casefold()] = expression
+    given = section.subsamples[subsample]
+    success = meaning(given).signature if isinstance(given, str) else f"{given.ids} {given.column}"
+    return f"{success} {section.weight and meaning(section.weight).signature}"

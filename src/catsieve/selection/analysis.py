@@ -7,6 +7,7 @@ import numpy as np
 from catsieve.analysis.base import Analysis, Application, Binding, Stored
 from catsieve.analysis.page import Page, Verdict
 from catsieve.errors import UnknownNameError, suggestion
+from catsieve.selection.adding import definition_of, origins_of
 from catsieve.selection.apply import ProbabilityAnnotator
 from catsieve.selection.beta import ONE_SIGMA
 from catsieve.selection.cellmap import CellMap
@@ -18,15 +19,24 @@ from catsieve.selection.spec import BetaPrior, Prior, SelectionSection
 from catsieve.selection.store import stored_estimators
 from catsieve.text import aligned, plural
 
+_ROWS_TO_VALIDATE = 100
+
 _Stored = Stored[SelectionSection, SelectionRecord]
 
 
 def stored_maps(stored: _Stored) -> dict[str, CellMap]:
     """Return the estimates of each subsample."""
     record = stored.record
-    origins = {(path, stored.where) for path in stored.inputs.paths} | {(str(stored.folder), None)}
+    origins = frozenset(origins_of(stored.inputs) | {str(stored.folder)})
     return {
-        name: CellMap(name, estimator, record.rows, record.units, frozenset(origins))
+        name: CellMap(
+            name,
+            estimator,
+            record.rows,
+            record.units,
+            origins,
+            definition_of(stored.section, name, stored.columns),
+        )
         for name, estimator in stored_estimators(stored.section, record, stored.folder)
     }
 
@@ -44,8 +54,11 @@ class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
         return SelectionWork(section, binding)
 
     def annotator(self, stored: _Stored, application: Application) -> ProbabilityAnnotator:
-        estimators = dict(stored_estimators(stored.section, stored.record, stored.folder))
-        return ProbabilityAnnotator.of(stored.section, estimators, application)
+        estimators = {
+            name: estimator.prepared()
+            for name, estimator in stored_estimators(stored.section, stored.record, stored.folder)
+        }
+        return ProbabilityAnnotator.of(stored.section, stored.where, estimators, application)
 
     def summary(self, stored: _Stored) -> list[str]:
         section, record, grid = stored.section, stored.record, stored.section.grid()
@@ -70,32 +83,33 @@ class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
             k = record.totals[names["k"]]
             if weighted:
                 figure = _efficiency([record.totals[names[kind]] for kind in WEIGHT_SUMS])
-            else:
+            elif name in record.prior_dominates:
                 figure = f"{record.prior_dominates[name] / max(n, 1):.1%}"
+            else:
+                figure = "-"
             table.append([name, f"{n:,}", f"{k:,}", f"{k / n:.4g}" if n else "-", figure])
         lists = [_list_line(name, ids) for name, ids in record.lists.items()]
         return [*lines, "", *aligned(table), *lists]
 
     def page(self, stored: _Stored, subsample: str | None) -> Page:
-        from catsieve.selection.plots.page import chapters
+        from catsieve.selection.plots.page import chapters, trust
 
         record, maps = stored.record, stored_maps(stored)
         if subsample is not None:
             if subsample not in maps:
                 raise no_subsample(subsample, maps)
             maps = {subsample: maps[subsample]}
-        prior = "the prior, learnt from the cells around," if record.priors else "the prior"
-        verdicts = [
-            Verdict(
-                "note",
-                f"For {name}, {rows / max(record.rows.used, 1):.1%} of the rows are in cells "
-                f"where {prior} dominates.",
-            )
-            for name, rows in record.prior_dominates.items()
-        ]
-        return Page(
-            verdicts, {"selection": record.rows}, chapters(maps) if record.rows.used else []
-        )
+        verdicts, shown = [], chapters(maps) if record.rows.used else []
+        if stored.section.prior not in (None, "hierarchical"):
+            for name, rows in record.prior_dominates.items():
+                share = f"{rows / max(record.rows.used, 1):.1%} of the rows"
+                verdicts.append(
+                    Verdict("note", f"For {name}, {share} are in cells where the prior dominates.")
+                )
+        if stored.section.prior and record.rows.used >= _ROWS_TO_VALIDATE:
+            advice, figures = trust(maps)
+            verdicts, shown = advice + verdicts, [*shown, figures]
+        return Page(verdicts, {"selection": record.rows}, shown)
 
 
 def _prior_words(prior: Prior) -> str:

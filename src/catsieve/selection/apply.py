@@ -9,28 +9,35 @@ import pyarrow as pa
 
 from catsieve.analysis.base import Annotations, Annotator, Application
 from catsieve.arrays import Ints
+from catsieve.cube.axes import Bins
+from catsieve.cube.codes import OUTSIDE
 from catsieve.errors import DataError
 from catsieve.expression.tree import Expression, Rows, columns_of
-from catsieve.expression.values import Values, to_arrow
+from catsieve.expression.values import NULL, Values, to_arrow
 from catsieve.selection.bind import bind_locator
 from catsieve.selection.estimators import STATUSES, Estimator
+from catsieve.selection.interpolation import interpolated, logit_shifts
 from catsieve.selection.locator import GAIA_BITS, FromIndex, Locator
 from catsieve.selection.spec import SelectionSection
 
-# The column of `Estimator.describe` that each suffix stands for.
-_SUFFIXES = {"p": "mean", "low": "low", "high": "high", "n": "n", "status": "status"}
+_SUFFIXES = ("p", "low", "high", "n", "status", "weight")
+_STATUSES = (*STATUSES, "cut")
 
 
 @dataclass(frozen=True)
 class ProbabilityAnnotator(Annotator):
     locator: Locator
+    where: Expression | None
+    unused_where: str | None  # the job's, if the catalog lacks its columns
     estimators: Mapping[str, Estimator]  # by subsample
     level: float
+    interpolate: bool
 
     @classmethod
     def of(
         cls,
         section: SelectionSection,
+        where: str | None,
         estimators: Mapping[str, Estimator],
         application: Application,
     ) -> Self:
@@ -39,15 +46,26 @@ class ProbabilityAnnotator(Annotator):
         if sky and sky.source_id and (has_positions or not binder.knows(sky.source_id)):
             by_position = sky.model_copy(update={"source_id": None})
             section = section.model_copy(update={"sky": by_position})
-        return cls(bind_locator(binder, section), estimators, application.level)
+        # An efficiency map's own `where` chose its calibration sample, and says nothing of others.
+        where, unused = where if section.weight is None else None, None
+        if where and not binder.knows(where):
+            where, unused = None, where
+        return cls(
+            bind_locator(binder, section),
+            application.where or binder.where(where, ("where",)),
+            None if application.where else unused,
+            estimators,
+            application.level,
+            application.interpolate,
+        )
 
     @property
     def names(self) -> list[str]:
         return [f"{name}_{suffix}" for name in self.estimators for suffix in _SUFFIXES]
 
     @property
-    def expressions(self) -> list[Expression]:
-        return self.locator.expressions
+    def expressions(self) -> list[Expression | None]:
+        return [self.where, *self.locator.expressions]
 
     @property
     def any_unit(self) -> list[str]:
@@ -58,23 +76,45 @@ class ProbabilityAnnotator(Annotator):
             for rows in batches:
                 _refuse_row_numbers(place, rows)
         keys = np.concatenate([self.locator.keys(rows) for rows in batches])
+        is_cut = np.zeros(len(keys), np.bool_)
+        if self.where:
+            is_cut = ~np.concatenate([rows.true(self.where) for rows in batches])
+            keys[is_cut] = OUTSIDE
         cells, cell_of_row = np.unique(keys, return_inverse=True)
         columns, counts = {}, []
         for name, estimator in self.estimators.items():
-            described = estimator.describe(cells, self.level)
-            for suffix, column in _SUFFIXES.items():
-                has_cell = keys >= 0 if suffix == "n" else None
-                array = to_arrow(Values(described[column][cell_of_row], has_cell), len(keys))
+            by_cell = estimator.describe(cells, self.level) | {"weight": estimator.weights(cells)}
+            by_row = {column: values[cell_of_row] for column, values in by_cell.items()}
+            if self.interpolate:
+                by_row = interpolated(by_row, logit_shifts(estimator, keys, self._values(batches)))
+            by_row["status"][is_cut] = _STATUSES.index("cut")
+            for suffix in _SUFFIXES:
+                values = by_row["mean" if suffix == "p" else suffix]
+                array = to_arrow(Values(values, keys >= 0 if suffix == "n" else None), len(keys))
                 if suffix == "status":
-                    array = pa.DictionaryArray.from_arrays(array, list(STATUSES))
+                    array = pa.DictionaryArray.from_arrays(array, list(_STATUSES))
                 columns[f"{name}_{suffix}"] = array
-            counts.append(np.bincount(described["status"][cell_of_row], minlength=len(STATUSES)))
+            counts.append(np.bincount(by_row["status"], minlength=len(_STATUSES)))
         return Annotations(columns, np.array(counts))
+
+    def _values(self, batches: Sequence[Rows]) -> list[Values]:
+        """Return the rows' values on each axis that has bins."""
+        return [
+            Values(np.concatenate([rows.floats(expression) for rows in batches]))
+            if isinstance(axis, Bins)
+            else NULL
+            for axis, expression in zip(self.locator.grid.axes, self.locator.axes, strict=True)
+        ]
 
     def notes(self, counts: Ints) -> list[str]:
         notes = [f"Pixels from {self.locator.place.origin}"] if self.locator.place else []
+        if self.unused_where:
+            notes.append(
+                f"All rows count as parent rows: the catalog lacks columns of the job's `where` "
+                f"({self.unused_where}). --where gives another."
+            )
         for name, by_status in zip(self.estimators, counts, strict=True):
-            words = (f"{n:,} {status}" for n, status in zip(by_status, STATUSES, strict=True) if n)
+            words = (f"{n:,} {status}" for n, status in zip(by_status, _STATUSES, strict=True) if n)
             notes.append(f"{name}: {', '.join(words)}")
         return notes
 

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from catsieve.arrays import Floats
+from catsieve.arrays import Floats, Ints
 
 ONE_SIGMA = math.erf(1 / math.sqrt(2))
 
@@ -30,9 +30,10 @@ class Pull:
     predicted: float = 0.0  # Σ n · mean, which should be near Σ k
 
     @classmethod
-    def of(cls, n: Any, k: Any, alpha: Any, beta: Any) -> Self:
-        strength = alpha + beta
-        return cls(int(n[n < strength].sum()), float(np.sum(n * (k + alpha) / (n + strength))))
+    def of(cls, n: Ints, alpha: Floats, beta: Floats) -> Self:
+        """Take each cell's rows and its posterior."""
+        dominated = alpha + beta > 2 * n + 1e-9
+        return cls(int(n[dominated].sum()), float(np.sum(n * mean(alpha, beta))))
 
     def __add__(self, other: "Pull") -> "Pull":
         return Pull(self.dominated + other.dominated, self.predicted + other.predicted)

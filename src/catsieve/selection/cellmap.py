@@ -10,7 +10,7 @@ from catsieve.arrays import Ints
 from catsieve.cube.grid import Grid
 from catsieve.cube.sharded import DerivedCube, Term
 from catsieve.selection import dense, regrid
-from catsieve.selection.estimators import STATUSES, Estimator
+from catsieve.selection.estimators import STATUSES, Columns, Estimator
 from catsieve.selection.points import locate_bin
 from catsieve.storage.record import RowCounts
 
@@ -24,7 +24,8 @@ class CellMap:
     estimator: Estimator
     counts: RowCounts | None = None  # None if a published file does not say
     units: dict[str, str] = field(default_factory=dict)  # of the axes whose files state one
-    origins: frozenset[tuple[str, str | None]] = frozenset()  # each file counted, with its `where`
+    origins: frozenset[str] = frozenset()  # marks of the files that were counted
+    definition: str = ""  # of a success, if that is known
 
     @property
     def grid(self) -> Grid:
@@ -34,18 +35,17 @@ class CellMap:
         """Return the number, within a pixel, of the bin that holds one value of each axis."""
         return locate_bin(self.grid, values, self.units)
 
-    def frame(self, keys: Ints, level: float, *, labelled: bool = False) -> "pd.DataFrame":
-        """Return a row for each key, which if `labelled` starts with the cell's pixel and bins."""
+    def frame(self, columns: Columns) -> "pd.DataFrame":
+        """Return the columns of `Estimator.describe` as a table, with the status in words."""
         import pandas as pd
 
-        columns = self.estimator.describe(keys, dense.checked_level(level))
-        columns["status"] = np.array(STATUSES, object)[columns["status"]]
-        return pd.DataFrame(self.grid.labels(keys) | columns if labelled else columns)
+        return pd.DataFrame(columns | {"status": np.array(STATUSES, object)[columns["status"]]})
 
     def frames(self, level: float) -> Iterator["pd.DataFrame"]:
         """Yield the occupied cells, a shard at a time."""
         for shard in self.estimator.cube:
-            yield self.frame(shard.keys, level, labelled=True)
+            described = self.estimator.describe(shard.keys, dense.checked_level(level))
+            yield self.frame(self.grid.labels(shard.keys) | described)
 
     def term(self, bins: Sequence[Ints | None]) -> Term:
         """Return the cube as a term of another, with these new numbers for its bins."""

@@ -1,9 +1,10 @@
 """From a cube's sums to probabilities."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +15,11 @@ from catsieve.cube.sharded import ShardedCube
 from catsieve.errors import JobError
 from catsieve.selection import beta, efficiency
 from catsieve.selection.columns import WEIGHT_SUMS
-from catsieve.selection.prior.prior import Counts, Hierarchy
 from catsieve.selection.spec import NO_POSTERIOR
+
+if TYPE_CHECKING:
+    from catsieve.selection.prior.counts import Counts
+    from catsieve.selection.prior.hierarchy import Hierarchy
 
 Columns = dict[str, NDArray[Any]]
 
@@ -64,52 +68,111 @@ class Estimator:
         """Return the same estimator for a derived cube, whose sums have the plain names."""
         return replace(self, cube=cube, names={name: name for name in self.names})
 
+    def prepared(self) -> "Estimator":
+        """Return the estimator with any slow work done, so that no worker repeats it."""
+        return self
+
+    def weights(self, keys: Ints) -> Floats:
+        """Return how many parent rows a row of the subsample stands for."""
+        mean = self.mean(keys)
+        return 1 / np.where(mean > 0, mean, np.nan)
+
+    @cached_property
+    def unreachable(self) -> float:
+        """The share of the parent that the weights of the whole subsample do not bring back."""
+        return math.nan
+
+    def may_have_counted(self, keys: Ints, rows: Ints) -> bool:
+        """Say whether so many rows in these cells could be among the function's own successes."""
+        return False
+
+    def relative_errors(self, keys: Ints, draws: int, random: np.random.Generator) -> Floats:
+        """Return draws of δp/p at distinct, sorted keys, as keys by draws."""
+        spread = np.sqrt(self.describe(keys, None)["variance"]) * self.weights(keys)
+        return spread[:, None] * random.standard_normal((len(keys), draws))
+
     def posterior(self, keys: Ints) -> tuple[Floats, Floats]:
         self.refuse_counting("a posterior")
         raise NotImplementedError
 
+    def draw(self, keys: Ints, draws: int, random: np.random.Generator) -> Floats:
+        """Return draws of the function at distinct, sorted keys, as keys by draws."""
+        alpha, beta = self.posterior(keys)
+        known, drawn = ~np.isnan(alpha), np.full((len(keys), draws), np.nan)
+        drawn[known] = random.beta(alpha[known], beta[known], (draws, known.sum())).T
+        return drawn
+
 
 @dataclass(frozen=True)
 class Bayesian(Estimator):
-    def _cells(self, index: int, keys: Ints) -> Columns:
-        """Return n, k and the prior's alpha and beta for sorted keys of one shard."""
-        n, k = self.cube.shard(index).at(keys, [self.names["n"], self.names["k"]]).values()
-        return {"n": n, "k": k, **self._prior(index, keys, n)}
+    """An estimator that gives each cell a Beta posterior."""
 
-    def _prior(self, index: int, keys: Ints, n: Ints) -> dict[str, Floats]:
+    def _posteriors(self, shard: int, keys: Ints, n: Ints, k: Ints) -> Columns:
+        """Return `alpha`, `beta` and `weight` for sorted keys of one shard; NaN if unknown."""
         raise NotImplementedError
 
-    def _shapes(self, index: int, keys: Ints) -> dict[str, Floats]:
-        cells = self._cells(index, keys)
-        return {"a": cells["k"] + cells["alpha"], "b": cells["n"] - cells["k"] + cells["beta"]}
+    def _columns(self, keys: Ints, *names: str) -> list[NDArray[Any]]:
+        """Return some of `n`, `k` and the columns of `_posteriors`, for any keys."""
+
+        def answer(shard: int, part: Ints) -> Columns:
+            n, k = self.cube.shard(shard).at(part, [self.names["n"], self.names["k"]]).values()
+            columns = {"n": n, "k": k} | self._posteriors(shard, part, n, k)
+            return {name: columns[name] for name in names}
+
+        return list(self.cube.gather(keys, answer).values())
 
     def posterior(self, keys: Ints) -> tuple[Floats, Floats]:
-        a, b = self.cube.gather(keys, self._shapes).values()
+        a, b = self._columns(keys, "alpha", "beta")
         return a, b
 
     def mean(self, keys: Ints) -> Floats:
-        def answer(index: int, part: Ints) -> Columns:
-            return {"mean": beta.mean(*self._shapes(index, part).values())}
+        return beta.mean(*self.posterior(keys))
 
-        return self.cube.gather(keys, answer)["mean"]
+    def weights(self, keys: Ints) -> Floats:
+        return self._columns(keys, "weight")[0]
+
+    @cached_property
+    def unreachable(self) -> float:
+        parent = recovered = 0.0
+        for shard in self.cube:
+            k = shard.sums[self.names["k"]]
+            parent += shard.sums[self.names["n"]].sum()
+            recovered += np.sum(k[k > 0] * self.weights(shard.keys[k > 0]))
+        return float(max(1 - recovered / parent, 0)) if parent else math.nan
+
+    def may_have_counted(self, keys: Ints, rows: Ints) -> bool:
+        # A few rows on a border may have changed cell, as between a Gaia id and its position.
+        return bool(np.maximum(rows - self.sums(keys)["k"], 0).sum() <= 1e-3 * rows.sum())
+
+    def relative_errors(self, keys: Ints, draws: int, random: np.random.Generator) -> Floats:
+        return self.draw(keys, draws, random) / self.mean(keys)[:, None] - 1
 
     def describe(self, keys: Ints, level: float | None) -> Columns:
-        n, k, alpha, prior_beta = self.cube.gather(keys, self._cells).values()
-        a, b = k + alpha, n - k + prior_beta
+        n, k, a, b = self._columns(keys, "n", "k", "alpha", "beta")
         low, high = beta.interval(a, b, level) if level else _unknown(keys)
-        moments = {"mean": beta.mean(a, b), "variance": beta.variance(a, b)}
         return {
             "n": n,
             "k": k,
-            **moments,
+            "mean": beta.mean(a, b),
+            "variance": beta.variance(a, b),
             "low": low,
             "high": high,
             "status": _status(keys, n == 0),
         }
 
-    def pull(self, index: int) -> beta.Pull:
+    def pull(self, shard: int) -> beta.Pull:
         """Return the prior's pull on a shard."""
-        return beta.Pull.of(**self._cells(index, self.cube.shard(index).keys))
+        cube = self.cube.shard(shard)
+        n, k = cube.sums[self.names["n"]], cube.sums[self.names["k"]]
+        columns = self._posteriors(shard, cube.keys, n, k)
+        return beta.Pull.of(n, columns["alpha"], columns["beta"])
+
+
+def _under_fixed_prior(n: Ints, k: Ints, alpha: float, beta: float) -> Columns:
+    informed = np.where(n > 0, 1.0, np.nan)
+    a, b = k + informed * alpha, n - k + informed * beta
+    # n/k brings back a cell's rows exactly. A row of another sample may lie where k is 0.
+    return {"alpha": a, "beta": b, "weight": np.where(k > 0, n / np.maximum(k, 1), (a + b) / a)}
 
 
 @dataclass(frozen=True)
@@ -117,26 +180,52 @@ class FixedPrior(Bayesian):
     alpha: float
     beta: float
 
-    def _prior(self, index: int, keys: Ints, n: Ints) -> dict[str, Floats]:
-        informed = np.where(n > 0, 1.0, np.nan)
-        return {"alpha": informed * self.alpha, "beta": informed * self.beta}
+    def _posteriors(self, shard: int, keys: Ints, n: Ints, k: Ints) -> Columns:
+        return _under_fixed_prior(n, k, self.alpha, self.beta)
+
+
+def _learn(counts: "Counts") -> "Hierarchy | None":
+    from catsieve.selection.prior.learn import learn
+
+    return learn(counts)
 
 
 @dataclass(frozen=True)
 class LearntPrior(Bayesian):
-    obtain: Callable[[Counts], Hierarchy] = Hierarchy.learn
+    """The hierarchical prior. With nothing to learn from, it is the uniform one."""
+
+    obtain: "Callable[[Counts], Hierarchy | None]" = _learn
 
     fills_empty_cells = True
 
     @cached_property
-    def hierarchy(self) -> Hierarchy:
+    def hierarchy(self) -> "Hierarchy | None":
+        from catsieve.selection.prior.counts import Counts
+
         return self.obtain(Counts(self.cube, self.names["k"]))
 
-    def _prior(self, index: int, keys: Ints, n: Ints) -> dict[str, Floats]:
-        return self.hierarchy.priors(index, keys)
+    def prepared(self) -> Estimator:
+        if self.obtain is _learn:
+            _ = self.hierarchy
+        return self
 
     def on(self, cube: ShardedCube) -> "Estimator":
         return LearntPrior(cube, {name: name for name in self.names})
+
+    def _posteriors(self, shard: int, keys: Ints, n: Ints, k: Ints) -> Columns:
+        if self.hierarchy is None or not len(keys):
+            return _under_fixed_prior(n, k, *beta.FIXED_PRIORS["uniform"])
+        return vars(self.hierarchy.posteriors(shard, keys, n, k))
+
+    def draw(self, keys: Ints, draws: int, random: np.random.Generator) -> Floats:
+        if self.hierarchy is None or not len(keys):
+            return super().draw(keys, draws, random)
+        n, k, outliers = self._columns(keys, "n", "k", "outlier")
+        known, drawn = ~np.isnan(outliers), np.full((len(keys), draws), np.nan)
+        counts = self.hierarchy.counts
+        cells = counts.cells(counts.whole_sky, keys[known], n[known], k[known])
+        drawn[known] = self.hierarchy.draw(cells, outliers[known], draws, random)
+        return drawn
 
 
 @dataclass(frozen=True)

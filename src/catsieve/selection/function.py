@@ -6,16 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from catsieve.arrays import Floats, Ints
+from catsieve.arrays import Floats
+from catsieve.binding.arguments import in_unit
+from catsieve.cube.axes import Bins
 from catsieve.cube.grid import Grid
+from catsieve.errors import JobError
 from catsieve.selection import dense, regrid
 from catsieve.selection.adding import added
 from catsieve.selection.beta import ONE_SIGMA
 from catsieve.selection.cellmap import CellMap
+from catsieve.selection.correction import corrected
 from catsieve.selection.estimators import bayesian
-from catsieve.selection.points import locate
-from catsieve.selection.prior.prior import check_grid
+from catsieve.selection.interpolation import interpolated, logit_shifts, moved
+from catsieve.selection.points import Located, locate_points
 from catsieve.selection.spec import PriorChoice, prior_shapes
+from catsieve.selection.validation import Validation
+from catsieve.spec.axis import AxisSection
 from catsieve.spec.document import Document
 from catsieve.storage.folder import PathLike
 
@@ -62,14 +68,15 @@ class SelectionFunction:
         """How many rows were `read`, `cut`, `missing`, `outside` and `used`."""
         return asdict(self.cells.counts) if self.cells.counts else {}
 
-    def _keys(self, coords: Any, axes: Mapping[str, Any]) -> Ints:
-        return locate(self.grid, coords, axes, self.cells.units)
+    def _locate(self, coords: Any, axes: Mapping[str, Any], *further: Any) -> Located:
+        return locate_points(self.grid, coords, axes, self.cells.units, *further)
 
-    def query(self, coords: Any = None, /, **axes: Any) -> Any:
+    def query(self, coords: Any = None, /, *, interpolate: bool = False, **axes: Any) -> Any:
         """Return the probability at each point.
 
         Args:
             coords: The positions.
+            interpolate: Whether to smooth the steps between the centres of bins. A cut stays sharp.
             **axes: The values on each axis.
 
         Returns:
@@ -78,17 +85,27 @@ class SelectionFunction:
         >>> sf.query(here, g=[1, 3, 9], c=0).round(2).tolist()
         [0.67, 0.33, nan]
         """
-        keys = self._keys(coords, axes)
-        return self.cells.estimator.mean(keys.ravel()).reshape(keys.shape)[()]
+        points, estimator = self._locate(coords, axes), self.cells.estimator
+        mean = estimator.mean(points.keys)
+        if interpolate:
+            mean = moved(mean, logit_shifts(estimator, points.keys, points.values))
+        return mean.reshape(points.shape)[()]
 
     def estimate(
-        self, coords: Any = None, /, *, level: float = ONE_SIGMA, **axes: Any
+        self,
+        coords: Any = None,
+        /,
+        *,
+        level: float = ONE_SIGMA,
+        interpolate: bool = False,
+        **axes: Any,
     ) -> "pd.DataFrame":
         """Return the probability at each point, with its counts and its interval.
 
         Args:
             coords: The positions.
             level: The probability between `low` and `high`.
+            interpolate: As for `query`. The interval moves with the mean.
             **axes: The values on each axis.
 
         Returns:
@@ -99,7 +116,77 @@ class SelectionFunction:
         0  4  3       ok
         1  0  0  outside
         """
-        return self.cells.frame(self._keys(coords, axes).ravel(), level)
+        points, estimator = self._locate(coords, axes), self.cells.estimator
+        columns = estimator.describe(points.keys, dense.checked_level(level))
+        if interpolate:
+            columns = interpolated(columns, logit_shifts(estimator, points.keys, points.values))
+        return self.cells.frame(columns)
+
+    def weight(self, coords: Any = None, /, **axes: Any) -> Any:
+        """Return how many rows of the parent a row of the subsample stands for.
+
+        This is not 1/p. A chosen row has raised its own p, so Σ 1/p falls short of the parent.
+
+        Args:
+            coords: The positions of rows of the subsample.
+            **axes: Their values on each axis.
+
+        Returns:
+            The weights, in the shape of the arguments.
+
+        >>> float(sf.weight(here, g=[1, 1, 1, 3], c=0).sum())
+        8.0
+        """
+        points = self._locate(coords, axes)
+        return self.cells.estimator.weights(points.keys).reshape(points.shape)[()]
+
+    def correct(
+        self, coords: Any = None, /, *, by: Any, edges: Sequence[float], **axes: Any
+    ) -> "pd.DataFrame":
+        """Return the parent's histogram of a variable, from the rows of the subsample.
+
+        Args:
+            coords: The positions of the subsample's rows.
+            by: Their values of the variable, which need not be an axis.
+            edges: Those of the histogram's bins, each of which is `[low, high)`.
+            **axes: Their values on each axis.
+
+        Returns:
+            A row for each bin: `low`, `high`, the subsample's `rows`, the corrected `count`, and
+            its `error`, from both the sampling and the doubt about the function. Its
+            `attrs["unreachable"]` is the share of the parent that no weight brings back, and
+            `attrs["unweighted"]` the number of rows that were left out for having no weight.
+
+        >>> table = sf.correct(here, by=[-1, -1, 1, 1], edges=[-5, 0, 5], g=[1, 1, 1, 3], c=0)
+        >>> table[["low", "high", "rows", "count"]].round(1)
+           low  high  rows  count
+        0 -5.0   0.0     2    2.7
+        1  0.0   5.0     2    5.3
+        """
+        for name in {"by", "edges"} & {axis.name for axis in self.grid.axes}:
+            raise JobError(f'`correct` has its own "{name}". Rename that axis, or use `weight`.')
+        # A Quantity's edges may be in another unit.
+        edges = in_unit(edges, str(getattr(by, "unit", None) or ""))
+        section = Document.of({"edges": np.asarray(edges)}, "correct").validate(AxisSection)
+        axis, points = Bins("by", section.edges or ()), self._locate(coords, axes, by)
+        axis.check(points.values[-1])
+        return corrected(self.cells.estimator, points.keys, axis, points.values[-1])
+
+    def validate(self, *, seed: Any = 0) -> "pd.DataFrame":
+        """Score this order and the five below it, under each prior, on held-out counts.
+
+        Args:
+            seed: For the split. Anything that `numpy.random.default_rng` takes.
+
+        Returns:
+            A row for each `order` and `prior`, the best first: the `log_loss` of a held-out row,
+            and its `error`. All are scored on the same rows, so they differ by chance far less.
+
+        >>> many = {name: values * 10 for name, values in stars.items()}
+        >>> list(catsieve.run(job, catalog=many, output="many", workers=0).subsample().validate())
+        ['order', 'prior', 'log_loss', 'error']
+        """
+        return Validation.of(self.cells, seed, orders=6).table()
 
     def posterior(self, coords: Any = None, /, **axes: Any) -> Any:
         """Return the posterior at each point.
@@ -116,14 +203,17 @@ class SelectionFunction:
         """
         from scipy import stats
 
-        keys = self._keys(coords, axes)
-        shapes = self.cells.estimator.posterior(keys.ravel())
-        return stats.beta(*(shape.reshape(keys.shape)[()] for shape in shapes))
+        points = self._locate(coords, axes)
+        shapes = self.cells.estimator.posterior(points.keys)
+        return stats.beta(*(shape.reshape(points.shape)[()] for shape in shapes))
 
     def sample(
         self, coords: Any = None, /, *, draws: int = 1, seed: Any = None, **axes: Any
     ) -> Floats:
-        """Return draws from the posterior. Points in one cell share a draw, as they share a rate.
+        """Return draws of the whole function, at each point.
+
+        Points in one cell share a draw. Under the hierarchical prior, cells also move together as
+        far as they were learnt together, so a sum over many cells scatters as it should.
 
         Args:
             coords: The positions.
@@ -137,12 +227,10 @@ class SelectionFunction:
         >>> sf.sample(here, g=[1, 3], c=0, draws=100, seed=1).shape
         (100, 2)
         """
-        keys = self._keys(coords, axes)
-        cells, cell_of_point = np.unique(keys, return_inverse=True)
-        a, b = self.cells.estimator.posterior(cells)
-        known, drawn = ~np.isnan(a), np.full((draws, len(cells)), np.nan)
-        drawn[:, known] = np.random.default_rng(seed).beta(a[known], b[known], (draws, known.sum()))
-        return drawn[:, cell_of_point.ravel()].reshape(draws, *keys.shape)
+        points = self._locate(coords, axes)
+        cells, cell_of_point = np.unique(points.keys, return_inverse=True)
+        drawn = self.cells.estimator.draw(cells, draws, np.random.default_rng(seed))
+        return drawn.T[:, cell_of_point].reshape(draws, *points.shape)
 
     def table(self, *, level: float = ONE_SIGMA) -> "pd.DataFrame":
         """Return every occupied cell.
@@ -191,8 +279,7 @@ class SelectionFunction:
         estimator = self.cells.estimator
         estimator.refuse_counting("a prior")
         choice = Document.of({"prior": prior}, "with_prior").validate(PriorChoice)
-        if (shapes := prior_shapes(choice.prior)) is None:
-            check_grid(self.grid)
+        shapes = prior_shapes(choice.prior)
         return SelectionFunction(
             replace(self.cells, estimator=bayesian(estimator.cube, estimator.names, shapes))
         )

@@ -1,6 +1,7 @@
 """From the coordinates and arrays that a user passes to the cells of a grid."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from catsieve.binding.arguments import in_unit, values_of
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError, quoted
+from catsieve.expression.values import Values
 
 
 def _pixels(sky: Sky, coords: Any) -> Ints:
@@ -36,8 +38,24 @@ def locate_bin(grid: Grid, given: Mapping[str, Any], units: Mapping[str, str]) -
     return int(key)
 
 
+@dataclass(frozen=True)
+class Located:
+    """Points, flattened from the shape that a call's arguments broadcast to."""
+
+    shape: tuple[int, ...]
+    keys: Ints
+    values: list[Values]  # on each axis, and then of any further argument
+
+
 def locate(grid: Grid, coords: Any, given: Mapping[str, Any], units: Mapping[str, str]) -> Ints:
     """Return the cell of each point, in the shape that the arguments broadcast to."""
+    points = locate_points(grid, coords, given, units)
+    return points.keys.reshape(points.shape)
+
+
+def locate_points(
+    grid: Grid, coords: Any, given: Mapping[str, Any], units: Mapping[str, str], *further: Any
+) -> Located:
     names = [axis.name for axis in grid.axes]
     for name in given:
         grid.place_of(name)
@@ -47,16 +65,19 @@ def locate(grid: Grid, coords: Any, given: Mapping[str, Any], units: Mapping[str
         raise JobError("this result has no `sky`, so it takes no coordinates.")
     pixels = _pixels(grid.sky, coords) if grid.sky else np.zeros((), np.int64)
     columns = [values_of(in_unit(given[name], units.get(name))) for name in names]
+    columns += map(values_of, further)
     shapes = [pixels.shape, *(shape for _, shape in columns)]
     try:
         shape = np.broadcast_shapes(*shapes)
     except ValueError:
         raise JobError(f"the arguments do not broadcast: their shapes are {shapes}.") from None
     spread = []
-    for axis, (values, given_shape) in zip(grid.axes, columns, strict=True):
+    for axis, (values, _) in zip(grid.axes, columns, strict=False):
         axis.check(values)
+    for values, given_shape in columns:
         if given_shape != shape:
             places = np.arange(np.prod(given_shape, dtype=int)).reshape(given_shape)
             values = values.take(np.broadcast_to(places, shape).ravel())
         spread.append(values)
-    return grid.locate(np.broadcast_to(pixels, shape).flatten(), spread).reshape(shape)
+    keys = grid.locate(np.broadcast_to(pixels, shape).flatten(), spread[: len(names)])
+    return Located(shape, keys, spread)

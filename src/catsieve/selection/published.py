@@ -35,7 +35,7 @@ def _counted(name: str, path: Path, grid: Grid, places: list[Any], n: Any, k: An
     cube = Cube.total([Cube(np.ravel_multi_index(indices, sizes), sums)])
     rows = RowCounts(read=int(n.sum()), used=int(n.sum()))
     estimator = FixedPrior(WholeCube(grid, cube), {"n": "n", "k": "k"}, 1, 1)
-    return CellMap(name, estimator, rows, origins=frozenset([(str(path), None)]))
+    return CellMap(name, estimator, rows, origins=frozenset([str(path)]))
 
 
 def _stepped(name: str, low: float, high: float, step: float) -> Bins:

@@ -12,7 +12,6 @@ from catsieve.selection.beta import Pull
 from catsieve.selection.bind import bind_locator
 from catsieve.selection.columns import stored_names
 from catsieve.selection.passes import Count, Counted
-from catsieve.selection.prior.prior import Counts, Hierarchy, check_grid
 from catsieve.selection.record import SelectionRecord, ShardRecord
 from catsieve.selection.spec import SelectionSection, prior_shapes
 from catsieve.selection.store import StoredCube, learnt_estimator
@@ -21,6 +20,8 @@ from catsieve.storage.record import CheckedFile
 from catsieve.storage.staging import Staging
 from catsieve.sweights.run import SWeightsWork
 from catsieve.sweights.supplier import BEYOND_RANGE
+
+_MANY_IDS, _MANY_IDS_SHARE = 5, 0.02  # that a parent lacks
 
 
 class SelectionWork(Work[SelectionRecord]):
@@ -39,9 +40,6 @@ class SelectionWork(Work[SelectionRecord]):
             self._beyond_range = BEYOND_RANGE
             for keys, expression in self._variables():
                 sweights.refuse_dependent(expression, ("selection", *keys))
-        if section.prior == "hierarchical":
-            with binder.document.at("selection", "prior"):
-                check_grid(self._locator.grid)
         units = zip(section.axes, map(binder.unit, self._locator.axes), strict=True)
         self._units = {name: unit for name, unit in units if unit}
 
@@ -89,29 +87,39 @@ class SelectionWork(Work[SelectionRecord]):
         )
         entries = [entry for entry, _ in merged]
         pulls = {name: sum((by_name[name] for _, by_name in merged), Pull()) for name in fixed}
-        priors = {}
+        priors: dict[str, CheckedFile] = {}
         if section.prior == "hierarchical":
             cube = StoredCube(grid, run.staging.result, entries)
             for name in section.subsamples:
-                priors[name], pulls[name] = _learn(run, cube, name)
+                file, pulls[name] = _learn(run, cube, name)
+                priors |= {name: file} if file else {}
 
         if not counted.rows.used:
             run.warnings.append("no row lies in the grid. Check `where` and the axes.")
         for name, pull in pulls.items():
             k = counted.totals[stored_names(name, weighted=False)["k"]]
             if _is_far(pull.predicted, counted.rows.used, k):
-                mend = "Use fewer cells" + ("." if priors else ", or `prior: hierarchical`.")
+                mend = "Leave `prior` out, so that it is learnt. " if fixed else ""
+                mend += "`catsieve report` scores other orders and priors."
                 run.warnings.append(
                     f'the probabilities of "{name}" sum to {pull.predicted:,.0f} over the parent, '
                     f"where there are {k:,}: the prior pulls on cells of few rows. {mend}"
                 )
-        lists = {s.name: s.record(run.staging, len(counted.outlines)) for s in subsamples}
+        records = {s.name: s.record(run.staging, len(counted.outlines)) for s in subsamples}
+        lists = {name: record for name, record in records.items() if record}
+        for name, ids in lists.items():
+            if ids.lacking >= max(_MANY_IDS, _MANY_IDS_SHARE * ids.distinct):
+                cut = ", or `where` cuts them" if self._where else ""
+                run.warnings.append(
+                    f'the parent lacks {ids.lacking:,} of the {ids.distinct:,} ids of "{name}". '
+                    f"They may be of another release, as Gaia DR2's differ from DR3's{cut}."
+                )
         return SelectionRecord(
             rows=counted.rows,
             totals=counted.totals,
             pixels_from=self._locator.place.origin if self._locator.place else None,
             units=self._units,
-            lists={name: record for name, record in lists.items() if record},
+            lists=lists,
             shards=entries,
             priors=priors,
             prior_dominates={name: pull.dominated for name, pull in pulls.items()},
@@ -123,10 +131,11 @@ def _merge(
 ) -> tuple[ShardRecord, dict[str, Pull]]:
     """Write a shard and, while it is at hand, find each fixed prior's pull on it."""
     entry, cube = shards.merge(staging, shard)
-    return entry, {
-        name: Pull.of(cube.sums["n"], cube.sums[stored_names(name, weighted=False)["k"]], *shapes)
-        for name, shapes in priors.items()
-    }
+    pulls = {}
+    for name, (alpha, beta) in priors.items():
+        n, k = (cube.sums[stored] for stored in stored_names(name, weighted=False).values())
+        pulls[name] = Pull.of(n, k + alpha, n - k + beta)
+    return entry, pulls
 
 
 def _is_far(predicted: float, n: int, k: float) -> bool:
@@ -135,13 +144,16 @@ def _is_far(predicted: float, n: int, k: float) -> bool:
     return abs(predicted - k) > max(3 * math.sqrt(rarer), rarer / 20)
 
 
-def _learn(run: Run, cube: StoredCube, name: str) -> tuple[CheckedFile, Pull]:
+def _learn(run: Run, cube: StoredCube, name: str) -> tuple[CheckedFile | None, Pull]:
     """Store a subsample's hierarchical prior, and return its file and its pull."""
-    counts = Counts(cube, stored_names(name, weighted=False)["k"])
-    learnt = Hierarchy.learn(counts, partial(run.engine.each, "Learning the prior"))
-    run.staging.make("priors")
-    file = run.staging.store(f"priors/{name}.npz", learnt.to_bytes())
-    estimator = learnt_estimator(cube, name, file)
-    return file, sum(
-        run.engine.each("Weighing the prior", estimator.pull, range(len(cube))), Pull()
-    )
+    from catsieve.selection.prior.counts import Counts
+    from catsieve.selection.prior.learn import learn
+
+    # One shard is done sooner here than sent away.
+    each = map if len(cube) == 1 else partial(run.engine.each, "Learning the prior")
+    learnt = learn(Counts(cube, stored_names(name, weighted=False)["k"]), each)
+    file = None
+    if learnt:
+        run.staging.make("priors")
+        file = run.staging.store(f"priors/{name}.npz", learnt.to_bytes())
+    return file, sum(each(learnt_estimator(cube, name, file).pull, range(len(cube))), Pull())

@@ -23,10 +23,10 @@ from catsieve.spec.read import ReadSection
 
 # A table of results has these columns, and `estimate` has these arguments.
 _TAKEN = ("n", "k", "mean", "variance", "low", "high", "status", *WEIGHT_SUMS)
-_ARGUMENTS = ("level", "seed", "draws", "sky", "healpix", "ax", "zoom")
+_ARGUMENTS = ("level", "seed", "draws", "sky", "healpix", "ax", "zoom", "interpolate")
 
 
-DEFAULT_PRIOR = "uniform"
+DEFAULT_PRIOR = "hierarchical"
 NO_POSTERIOR = "weighted rows are not binomial trials, and a Beta posterior on them is too narrow."
 
 

@@ -1,8 +1,10 @@
 """A stored cube, read a shard at a time, and the estimators of its subsamples."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,10 +14,13 @@ from catsieve.cube.sharded import ShardedCube
 from catsieve.cube.sparse import Cube
 from catsieve.selection.columns import stored_names
 from catsieve.selection.estimators import Estimator, FixedPrior, LearntPrior, Weighted
-from catsieve.selection.prior.prior import Counts, Hierarchy
 from catsieve.selection.record import SelectionRecord, ShardRecord
 from catsieve.selection.spec import SelectionSection, prior_shapes
 from catsieve.storage.record import CheckedFile
+
+if TYPE_CHECKING:
+    from catsieve.selection.prior.counts import Counts
+    from catsieve.selection.prior.hierarchy import Hierarchy
 
 
 class StoredCube(ShardedCube):
@@ -28,13 +33,16 @@ class StoredCube(ShardedCube):
         return Cube.from_arrow(pq.ParquetFile(data).read(use_threads=False))
 
 
-def _read_prior(folder: Path, file: CheckedFile, counts: Counts) -> Hierarchy:
+def _read_prior(folder: Path, file: CheckedFile, counts: "Counts") -> "Hierarchy":
+    from catsieve.selection.prior.hierarchy import Hierarchy
+
     return Hierarchy.from_bytes(counts, file.read(folder))
 
 
-def learnt_estimator(cube: StoredCube, subsample: str, file: CheckedFile) -> LearntPrior:
-    names = stored_names(subsample, weighted=False)
-    return LearntPrior(cube, names, partial(_read_prior, cube.folder, file))
+def learnt_estimator(cube: StoredCube, subsample: str, file: CheckedFile | None) -> LearntPrior:
+    """Return the estimator of a stored prior. If none was stored, it is learnt when needed."""
+    estimator = LearntPrior(cube, stored_names(subsample, weighted=False))
+    return replace(estimator, obtain=partial(_read_prior, cube.folder, file)) if file else estimator
 
 
 def stored_estimators(
@@ -47,4 +55,4 @@ def stored_estimators(
         elif shapes := prior_shapes(section.prior):
             yield name, FixedPrior(cube, stored_names(name, weighted=False), *shapes)
         else:
-            yield name, learnt_estimator(cube, name, record.priors[name])
+            yield name, learnt_estimator(cube, name, record.priors.get(name))

@@ -163,7 +163,6 @@ def _selection(sample: Sample) -> list[str]:
         *_grid(sample, axes),
         "  subsamples:",
         f"    {_subsample(sample, sample.numbers)}",
-        "  prior: hierarchical  # or uniform, which drags cells of few rows toward a half",
     ]
 
 

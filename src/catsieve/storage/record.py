@@ -60,6 +60,7 @@ class InputFile(Record):
     name: str  # below the root
     size: int
     modified: int | str
+    inode: int = 0  # 0 if it is not known
 
 
 class Inputs(Record):
@@ -71,7 +72,9 @@ class Inputs(Record):
     @classmethod
     def of(cls, catalog: Catalog) -> Self:
         files = [
-            InputFile(name=catalog.label(file), size=file.size, modified=file.modified)
+            InputFile(
+                name=catalog.label(file), size=file.size, modified=file.modified, inode=file.inode
+            )
             for file in catalog.files
         ]
         return cls(root=catalog.root, files=files)

@@ -34,7 +34,7 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
         return SWeightsWork(section, binding)
 
     def annotator(self, stored: _Stored, application: Application) -> WeightAnnotator:
-        return WeightAnnotator.of(StoredFit.of(stored), stored.where, application.binder)
+        return WeightAnnotator.of(StoredFit.of(stored), stored.where, application)
 
     def summary(self, stored: _Stored) -> list[str]:
         section, record = stored.section, stored.record

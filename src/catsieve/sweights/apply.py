@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from catsieve.analysis.base import Annotations, Annotator
+from catsieve.analysis.base import Annotations, Annotator, Application
 from catsieve.arrays import Ints
-from catsieve.binding.binder import Binder
 from catsieve.expression.tree import Expression, Rows
 from catsieve.sweights.run import bind_observable, define_weights
 from catsieve.sweights.stored import StoredFit
@@ -21,8 +20,10 @@ class WeightAnnotator(Annotator):
     supplier: WeightSupplier
 
     @classmethod
-    def of(cls, fit: StoredFit, where: str | None, binder: Binder) -> Self:
-        observable = bind_observable(binder, fit.section, binder.where(where, ("where",)))
+    def of(cls, fit: StoredFit, where: str | None, application: Application) -> Self:
+        binder = application.binder
+        cut = application.where or binder.where(where, ("where",))
+        observable = bind_observable(binder, fit.section, cut)
         define_weights(binder, fit.section)
         return cls(WeightSupplier(observable, fit.weigher))
 

@@ -10,7 +10,6 @@ from catsieve.cube.sky import GAIA_ORDER
 from catsieve.errors import JobError
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.dense import refuse_too_large
-from catsieve.selection.estimators import FixedPrior
 from catsieve.selection.published import STEP_SLACK
 
 
@@ -21,11 +20,6 @@ def _binning(cells: CellMap) -> dict[str, Any]:
     if grid.sky is None or grid.sky.frame != "icrs" or grid.sky.order > GAIA_ORDER:
         raise JobError(
             f"gaiaunlimited takes ICRS pixels up to order {GAIA_ORDER}, but got: {grid}."
-        )
-    if not isinstance(estimator, FixedPrior) or (estimator.alpha, estimator.beta) != (1, 1):
-        raise JobError(
-            "gaiaunlimited applies the uniform prior, so it would give other numbers than this "
-            "result. Export with --prior uniform."
         )
     binning: dict[str, Any] = {"healpix": grid.sky.order}
     for axis in grid.axes:
@@ -63,4 +57,5 @@ def write(cells: CellMap, path: Path, level: float) -> str:
         file.write(f"#{binning}\n")
         table.join(counts[counts["n"] > 0]).to_csv(file, index=False)
     call = f"SubsampleSelectionFunction('', {path.stem!r}, {binning})"
-    return f"In $GAIAUNLIMITED_DATADIR, it opens as {call}."
+    note = "It holds the counts, to which gaiaunlimited applies its own uniform prior."
+    return f"{note} In $GAIAUNLIMITED_DATADIR, it opens as {call}."

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from catsieve.analysis.page import Chapter, Picture
+from catsieve.analysis.page import Chapter, Picture, Verdict
 from catsieve.cube.axes import Bins
 from catsieve.drawing.view import View
 from catsieve.errors import JobError
@@ -15,12 +15,40 @@ from catsieve.selection.cellmap import CellMap
 from catsieve.selection.plots.bins import plot_axis, plot_plane
 from catsieve.selection.plots.explorer import explorer
 from catsieve.selection.plots.sky import plot_comparison
+from catsieve.selection.validation import Validation
 
 Point = Mapping[str, Any]
 
 # Where Castro-Ginard et al. 2023 compare the DR3 and EDR3 RVS samples: G and G − RP.
 _RVS_POINTS = [{"g": g, "c": c} for g, c in ((5, 0.5), (10, 1), (13, 1), (15, 1))]
+_VALIDATED = 3  # subsamples
+_ORDERS = 4  # that are scored
 _PLANE_CELLS = 1_000_000
+
+
+def trust(maps: Mapping[str, CellMap]) -> tuple[list[Verdict], Chapter]:
+    """Validate the first few subsamples, and return the advice and the figures."""
+    from catsieve.selection.plots import trust as plots
+
+    verdicts, pictures = [], []
+    for name, cells in list(maps.items())[:_VALIDATED]:
+        validation = Validation.of(cells, seed=0, orders=_ORDERS)
+        holds, advice = validation.advice()
+        verdicts.append(Verdict("good" if holds else "warning", f"{name} {advice}"))
+        rows = "held-out rows" + ("" if validation.is_whole else " of a sample of the pixels")
+        caption = f"{name}: of the {rows} given a probability, that share should be chosen."
+        pictures.append(Picture(partial(plots.plot_calibration, validation), caption))
+        if sky := cells.grid.sky:
+            caption = f"{name}: the {rows} should scatter about 0 by 1σ, in no pattern."
+            pictures.append(Picture(partial(plots.plot_residuals, cells, validation), caption))
+            if sky.order:
+                caption = f"{name}: how well each order and prior predicts. Lower is better."
+                pictures.append(Picture(partial(plots.plot_scores, validation), caption))
+    if len(maps) > _VALIDATED:
+        verdicts.append(
+            Verdict("note", "To validate another subsample, report it with --subsample.")
+        )
+    return verdicts, Chapter("Whether to trust it", pictures)
 
 
 def chapters(maps: Mapping[str, CellMap]) -> list[Chapter]:

@@ -48,7 +48,7 @@ def _title(cells: CellMap, axes: Mapping[str, Any]) -> str:
     )
 
 
-def _draw(ax: Any, view: View, image: Floats, label: str, **look: Any) -> None:
+def draw_map(ax: Any, view: View, image: Floats, label: str, **look: Any) -> None:
     width = view.half_width
     shown = ax.imshow(image, extent=(-width, width, -1, 1), interpolation="nearest", **look)
     if not view.reach:
@@ -92,7 +92,7 @@ def plot_sky(
         "n": colors.LogNorm(1, max(top, 10)),
     }
     ax = axes_or_new(ax, (5.6, 4.8) if view.reach else (8, 4))
-    _draw(
+    draw_map(
         ax, view, image, labels(cells)[quantity], cmap=scale(SCALES[quantity]), norm=norms[quantity]
     )
     ax.set_title(plain(": ".join(filter(None, [cells.name, _title(cells, axes)]))))
@@ -121,12 +121,14 @@ def plot_comparison(
         chosen = {axis.name: axes[axis.name] for axis in whole.grid.axes if axis.name in axes}
         cells = whole.only(*chosen, sky=True)
         images.append(_image(cells, view, "mean", chosen))
-        _draw(
+        draw_map(
             panel, view, images[-1], cells.estimator.quantity, cmap=scale("viridis"), vmin=0, vmax=1
         )
         panel.set_title(plain(f"{name}\n{_title(cells, chosen)}".strip()), fontsize="medium")
     difference = images[0] - images[1]
     most = max(np.nanmax(np.abs(difference), initial=0), 0.01)
-    _draw(ax[2], view, difference, "difference", cmap=scale("RdBu_r", "0.6"), vmin=-most, vmax=most)
+    draw_map(
+        ax[2], view, difference, "difference", cmap=scale("RdBu_r", "0.6"), vmin=-most, vmax=most
+    )
     ax[2].set_title(plain(f"{names[0]} − {names[1]}"), fontsize="medium")
     return ax

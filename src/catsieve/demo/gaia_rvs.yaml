@@ -1,0 +1,1 @@
+../../../configs/gaia_rvs.yaml
