@@ -30,6 +30,8 @@ def run(tmp_path_factory):
 
     def run(source, *, workers=0, **job):
         output = tmp_path_factory.mktemp("out") / "result"
+        if hasattr(source, "keys"):  # a table in memory
+            return catsieve.run(job, catalog=source, output=output, workers=workers)
         names = [str(one) for one in source] if isinstance(source, list) else str(source)
         return catsieve.run({"catalog": names, **job}, output=output, workers=workers)
 

@@ -92,7 +92,7 @@ def toy(weighted: bool, seed: int, *, checks: bool = True) -> dict[str, float]:
         if not checks:
             return found
         found["p, agreement"] = result.agreement["p_value"].item()
-        found["p, likelihood ratio"] = result.independence["p_value"].item()
+        found["p, likelihood ratio"] = result.independence["p_value"]["pt"]
         if not weighted:
             alone = {
                 "where": "NOT is_signal",
@@ -104,13 +104,17 @@ def toy(weighted: bool, seed: int, *, checks: bool = True) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/toys", description=__doc__)
-    parser.add_argument("kind", nargs="?", choices=["fits", "skies"], default="fits")
-    parser.add_argument("--toys", type=int, help="2,000 for fits, and 8 for skies")
+    parser.add_argument("kind", nargs="?", choices=["simple", "fits", "skies"], default="simple")
+    parser.add_argument("--toys", type=int, help="by default 2,000, 300 and 6 for the three kinds")
+    parser.add_argument("--only", default="", help="of the fits, those whose names have this text")
     options = parser.parse_args()
-    if options.kind == "skies":
-        from bench import skies
+    if options.kind != "simple":
+        from bench import fits, skies
 
-        skies.main(options.toys or 8)
+        if options.kind == "skies":
+            skies.main(options.toys or 6)
+        else:
+            fits.main(options.toys or 300, options.only)
         return
     count = options.toys or 2_000
     for weighted in (False, True):

@@ -67,7 +67,7 @@ def test_every_pass_goes_on_from_its_finished_chunks(tmp_path, small_chunks, rea
     assert sorted(os.listdir(tmp_path)) == ["in", "out", "plain"]
 
 
-@pytest.mark.parametrize("lost", ["checkpoints/*/0.npz", "scratch/cube-0.arrow", "job"])
+@pytest.mark.parametrize("lost", ["checkpoints/*/0.npz", "scratch/counts-0.arrow", "job"])
 def test_a_checkpoint_that_cannot_be_trusted_is_not_used(tmp_path, small_chunks, reads, lost):
     job = {
         "catalog": write(tmp_path / "in", {"x": range(4_000)}, [2_000]),

@@ -36,12 +36,19 @@ def likelihood(x):
 
 
 def assert_equals_iminuit(ours, start, cost):
-    fit = settle(ours, approach(ours, start))
+    near = approach(ours, start)
+    if isinstance(ours, JointLikelihood):
+        is_shared = ours.places[0] == ours.places[1]
+        fit = settle(ours.samples, near[ours.places], is_shared)
+        free, errors = ours.joined(fit.free), ours.joined(fit.curvature.errors)
+    else:
+        fit = settle([ours], near[np.newaxis])
+        free, errors = fit.free[0], fit.curvature.errors[0]
     minuit = Minuit(cost, start)
     minuit.errordef, minuit.tol, minuit.errors = 0.5, 1e-4, start / 100
     minuit.migrad().hesse()
-    assert np.abs((fit.free - minuit.values) / minuit.errors).max() < 0.01
-    np.testing.assert_allclose(np.sqrt(np.diag(fit.inverse_hessian)), minuit.errors, 0.01)
+    assert np.abs((free - minuit.values) / minuit.errors).max() < 0.01
+    np.testing.assert_allclose(errors, minuit.errors, 0.01)
 
 
 def test_two_observables():

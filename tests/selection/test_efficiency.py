@@ -23,7 +23,7 @@ PID = {
 
 def test_psi2s(run, data):
     truth = reference("psi2s_gauss_exp")
-    selection = {"weight": "sw_signal", "subsamples": {"g": "Type2 = 'G'"}}
+    selection = {"weight": "sw_signal", "subsamples": {"g": "Type2 = 'G'"}, "shapes": "shared"}
     model = PEAK | {"observable": "M", "range": truth["range"]}
     cell = (
         run(data / truth["file"], sweights=model, selection=selection)
@@ -34,9 +34,10 @@ def test_psi2s(run, data):
     print(f"{cell['mean']:.4f} ± {(cell['high'] - cell['low']) / 2:.4f}")
     assert (cell["mean"], cell["k"] / cell["n"]) == pytest.approx((0.9000, 0.8049), abs=5e-5)
     assert (cell["high"] - cell["low"]) / 2 == pytest.approx(0.014, abs=5e-4)
-    assert np.sqrt(cell["variance"]) == pytest.approx(
-        truth["efficiency_first_species"]["err"], rel=1e-3
-    )
+    # The reference's error leaves out the fit, which here adds little.
+    known_shapes = WeightSums(*cell[["w_pass", "w_fail", "w2_pass", "w2_fail"]]).variance() ** 0.5
+    assert known_shapes == pytest.approx(truth["efficiency_first_species"]["err"], rel=1e-3)
+    assert np.sqrt(cell["variance"]) == pytest.approx(known_shapes, rel=0.05)
 
 
 @given(st.integers(1, 500), st.floats(0, 1), st.sampled_from([1e-9, 1.0, 7.0]))
@@ -60,7 +61,9 @@ def test_the_interval_is_the_set_that_the_inequality_defines(seed):
     c = min(b / a for a, b in ((p, p2), (f, f2)) if a > 0)
     e = np.linspace(0, 1, 10_001)
     room = c * e * (1 - e) * (p + f) + (1 - e) ** 2 * max(p2 - c * p, 0) + e**2 * max(f2 - c * f, 0)
-    held = np.append(e[(p - e * (p + f)) ** 2 <= room], np.clip(p / (p + f), 0, 1))
+    misses = (p - e * (p + f)) ** 2
+    held = e[misses - (misses.min() if min(p, f) < 0 else 0) <= room]
+    assert high > low
     assert (low, high) == pytest.approx((held.min(), held.max()), abs=2e-4)
 
 
@@ -71,7 +74,7 @@ def result(run, tmp_path, small_chunks):
     return run(
         write(tmp_path / "in", table, [2_500]),
         sweights=toys.MODEL | {"keep": ["pt", "score"]},
-        selection=PID,
+        selection=PID | {"shapes": "shared"},
     )
 
 

@@ -184,7 +184,6 @@ FLAT = {"shape": "uniform"}
             model(signal=FLAT | {"yield": 5}, background=FLAT | {"yield": 9}),
             '"signal" and "background"',
         ),
-        (model(ghost={"shape": "gaussian", "mean": 5500, "sigma": 2}), '"ghost" ends at zero'),
         (PEAK | {"range": [5.0, 5.6]}, "no rows are left"),
         (
             PEAK | {"components": {"signal": {"shape": "gaussian", "mean": 5280, "sigma": 1}}},

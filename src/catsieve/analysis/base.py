@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
@@ -16,6 +17,7 @@ from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
 from catsieve.engine.engine import Engine
 from catsieve.engine.reduction import Reduction, Totals
+from catsieve.errors import quoted
 from catsieve.expression.tree import Expression, Rows, Supplier
 from catsieve.spec.base import Section
 from catsieve.storage.record import Inputs
@@ -161,12 +163,35 @@ class Annotator(ABC):
         """Return its lines in the summary of `apply`."""
 
 
+@dataclass(frozen=True)
+class LeftOut(Annotator):
+    """Writes nothing, and says why."""
+
+    section: str
+    lacking: Sequence[str]
+
+    names = expressions = ()
+
+    def annotate(self, batches: Sequence[Rows]) -> Annotations:
+        return Annotations({}, np.zeros(1, np.int64))
+
+    def notes(self, counts: Ints) -> list[str]:
+        return [
+            f"Nothing from `{self.section}`: the catalog lacks what {quoted(self.lacking)} need"
+        ]
+
+
 class Analysis(ABC, Generic[S, R]):
     """A kind of section. `app/analyses.py` lists them all."""
 
     name: str  # its key in a job, and in `result.json`
     section_type: type[S]
     record_type: type[R]
+    unasked: S | None = None  # the section that it has if it runs though the job names none
+
+    def is_called_for(self, earlier: Findings) -> bool:
+        """Say whether the work of the earlier sections makes it run `unasked`."""
+        return False
 
     def check(self, section: S, others: Mapping[str, Section]) -> None:
         """Raise a `problem` if the section does not fit the job's other sections."""
@@ -186,6 +211,10 @@ class Analysis(ABC, Generic[S, R]):
     def page(self, stored: Stored[S, R], subsample: str | None) -> Page:
         """Return its verdicts and figures for the report, which may be of one `subsample`."""
         return Page()
+
+    def needs(self, stored: Stored[S, R], application: Application) -> list[str]:
+        """Return expressions without which `apply` leaves it out, if that leaves anything to do."""
+        return []
 
     def annotator(self, stored: Stored[S, R], application: Application) -> Annotator | None:
         """Return what gives another catalog's rows their values, if it has any to give."""

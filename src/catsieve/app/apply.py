@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from catsieve.analysis.base import Annotator, Application
+from catsieve.analysis.base import Annotator, Application, LeftOut
 from catsieve.app.annotate import Annotate, annotation_expressions
 from catsieve.app.copying import copied
 from catsieve.app.plan import Input
@@ -113,6 +113,23 @@ class _Request:
     interpolate: bool
 
 
+def _annotators(stored: StoredResult, application: Application) -> list[Annotator]:
+    """Return those for which the catalog has the columns. If that is none, the first says why."""
+    annotators: list[Annotator] = []
+    left_out = []
+    for analysis in stored.job.analyses:
+        part = stored.part(analysis)
+        needs = analysis.needs(part, application)
+        if lacking := [text for text in needs if not application.binder.knows(text)]:
+            left_out.append((analysis, LeftOut(analysis.name, lacking)))
+        elif annotator := analysis.annotator(part, application):
+            annotators.insert(0, annotator)
+    if annotators:
+        return [*annotators, *(note for _, note in left_out)]
+    tried = (analysis.annotator(stored.part(analysis), application) for analysis, _ in left_out)
+    return [annotator for annotator in tried if annotator]
+
+
 def _bind(
     stored: StoredResult, request: _Request, catalog: Catalog
 ) -> tuple[list[Annotator], dict[str, Kept]]:
@@ -127,10 +144,7 @@ def _bind(
     where = binder.where(request.where, ())
     binder.document = Document.of(job.to_json(), f"the job of {stored.path}")
     application = Application(binder, columns.keys(), where, request.level, request.interpolate)
-    annotators: list[Annotator] = []
-    for analysis in job.analyses:
-        if annotator := analysis.annotator(stored.part(analysis), application):
-            annotators.insert(0, annotator)
+    annotators = _annotators(stored, application)
     names = Counter(name for annotator in annotators for name in annotator.names)
     if twice := [name for name, count in names.items() if count > 1]:
         raise JobError(

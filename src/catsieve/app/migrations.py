@@ -23,6 +23,8 @@ def _from_1(content: Json) -> None:
     selection, sweights = job.get("selection", {}), job.get("sweights", {})
     if selection and "weight" not in selection:
         selection.setdefault("prior", "uniform")
+    if "weight" in selection:
+        selection["shapes"] = "shared"
     if selection.get("prior") == "hierarchical":
         # Its prior was of another kind. With none stored, one is learnt from the counts.
         content["selection"] |= {"priors": {}, "prior_dominates": {}}

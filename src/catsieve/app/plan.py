@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from catsieve.analysis.base import Binding, Findings, Work
+from catsieve.app.analyses import ANALYSES
 from catsieve.app.job import Job, job_type
 from catsieve.binding.binder import Binder
 from catsieve.catalog import memory
@@ -136,8 +137,10 @@ def bind(document: Document, job: Job, catalog: Catalog) -> dict[str, Work[Any]]
     binder = Binder(document, catalog, job.columns)
     binding = Binding(binder, binder.where(job.where, ("where",)), job.columns, Findings())
     works = {}
-    for analysis in job.analyses:
-        works[analysis.name] = analysis.bind(job.sections[analysis.name], binding)
-        binding.earlier.add(works[analysis.name])
+    for analysis in ANALYSES:
+        if analysis.name in job.sections or analysis.is_called_for(binding.earlier):
+            section = job.sections.get(analysis.name, analysis.unasked)
+            works[analysis.name] = analysis.bind(section, binding)
+            binding.earlier.add(works[analysis.name])
     catalog.refuse_empty()
     return works

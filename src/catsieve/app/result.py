@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from catsieve.analysis.base import Analysis, R, S, Stored
+from catsieve.app.analyses import ANALYSES
 from catsieve.app.job import Job, job_type
 from catsieve.app.migrations import migrated
 from catsieve.app.record import ResultRecord
@@ -39,8 +40,14 @@ class StoredResult:
     def job(self) -> Job:
         return self._folder.parse(job_type(), self.record.job)
 
+    @property
+    def analyses(self) -> list[Analysis[Any, Any]]:
+        """Those that ran, whether the job asked for them or not."""
+        return [analysis for analysis in ANALYSES if self.content.get(analysis.name) is not None]
+
     def part(self, analysis: Analysis[S, R]) -> Stored[S, R]:
-        section = self.job.sections.get(analysis.name)
+        ran = self.content.get(analysis.name) is not None
+        section = self.job.sections.get(analysis.name, analysis.unasked if ran else None)
         if not isinstance(section, analysis.section_type):
             has_weights = SWeightsAnalysis.name in self.job.sections
             weights = " Its sWeights are Parquet files, in weights/." if has_weights else ""
@@ -157,7 +164,7 @@ class Result:
         blocks = [
             [f"WARNING: {warning}" for warning in self.warnings],
             [f"Catalog: {stored.record.inputs}"],
-            *(analysis.summary(stored.part(analysis)) for analysis in stored.job.analyses),
+            *(analysis.summary(stored.part(analysis)) for analysis in stored.analyses),
             [f"Result: {self.path}"],
         ]
         return "\n\n".join("\n".join(block) for block in blocks if block)
@@ -172,7 +179,7 @@ class Result:
 def _by_variable(record: BaseModel, columns: list[str]) -> "pd.DataFrame":
     import pandas as pd
 
-    table = pd.DataFrame.from_dict(record.model_dump(), orient="index")[columns]
+    table = pd.DataFrame.from_dict(record.model_dump(), orient="index").reindex(columns=columns)
     return table.astype({"p_value": float}).rename_axis("variable")
 
 

@@ -1,5 +1,6 @@
 """The `agreement` section: how far the job's rows are from a reference, variable by variable."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -7,18 +8,20 @@ import numpy as np
 
 from catsieve.analysis.base import Analysis, Binding, Pending, Run, Stored, Work
 from catsieve.analysis.page import Chapter, Page, Picture, Verdict
-from catsieve.arrays import Ints
+from catsieve.arrays import Floats, Ints
 from catsieve.catalog.files import File
 from catsieve.checks import distances
 from catsieve.checks.bind import bind_variables
 from catsieve.checks.distances import Comparison, KeyBins
-from catsieve.checks.passes import Distribution, Distributions, Side
+from catsieve.checks.passes import Distribution, Distributions, SegmentLoadings, Side
 from catsieve.checks.spec import AgreementSection
 from catsieve.drawing.style import axes_or_new, colour, plain
 from catsieve.errors import DataError, JobError
 from catsieve.expression.tree import Expression
 from catsieve.storage.record import ByName, Record
+from catsieve.sweights.fitting import JobFits
 from catsieve.sweights.run import SWeightsWork
+from catsieve.sweights.weighting import Weighting
 from catsieve.text import aligned
 
 
@@ -37,6 +40,15 @@ class AgreementRecord(ByName[Agreement]):
     pass
 
 
+@dataclass(frozen=True)
+class _Settled:
+    """A variable whose distance is known."""
+
+    comparison: Comparison
+    sample: KeyBins
+    reference: KeyBins
+
+
 class AgreementWork(Work[AgreementRecord]):
     may_scan_more = True
 
@@ -44,7 +56,8 @@ class AgreementWork(Work[AgreementRecord]):
         binder, sweights = binding.binder, binding.earlier.get(SWeightsWork)
         weight = binder.weight(section.weight, ("agreement", "weight"))
         variables = bind_variables(binder, section.variables, "agreement")
-        if sweights and sweights.is_in(weight):
+        self._has_sweights = bool(sweights and sweights.is_in(weight))
+        if sweights and self._has_sweights:
             for at, variable in enumerate(variables.values()):
                 sweights.refuse_dependent(variable, ("agreement", "variables", at))
         self._sample = Side(binding.where, weight, variables)
@@ -98,15 +111,32 @@ class AgreementWork(Work[AgreementRecord]):
                 _refuse_weightless(name, sample=ours, reference=theirs)
                 comparison = Comparison.of(ours, theirs)
                 if (split := comparison.finer_edges()) is None:
-                    settled[name] = _agreement(comparison, ours, theirs)
+                    settled[name] = _Settled(comparison, ours, theirs)
                 else:
                     finer[name] = split
             if not (edges := finer):
-                return AgreementRecord({name: settled[name] for name in self._sample.variables})
+                return self._record(run, {name: settled[name] for name in self._sample.variables})
             engine.checkpoints.depend_on(list(edges), *edges.values())
             sample = engine.reduce(
                 "Comparing", Distribution(self._sample, edges), run.catalog.chunks
             )
+
+    def _record(self, run: Run, settled: dict[str, _Settled]) -> AgreementRecord:
+        """Find what the fit adds to the errors of its own weights, and then the p-values."""
+        from_fit: dict[str, Floats | float] = dict.fromkeys(settled, 0.0)
+        if self._has_sweights and self._sample.weight and (fits := run.earlier.get(JobFits)):
+            weighting = Weighting.of(self._sample.weight, fits.main)
+            edges = {name: done.comparison.segment_edges() for name, done in settled.items()}
+            run.engine.checkpoints.depend_on(*edges.values())
+            summed = SegmentLoadings(self._sample, weighting, edges)
+            by_variable = run.engine.reduce("Comparing", summed, run.catalog.chunks).variables
+            for (name, done), loadings in zip(settled.items(), by_variable, strict=True):
+                total = done.sample.plus.sum() - done.sample.minus.sum()
+                matrix = weighting.influence.layout.matrix(loadings, len(edges[name]))
+                from_fit[name] = matrix / total**2
+        return AgreementRecord(
+            {name: _agreement(done, from_fit[name]) for name, done in settled.items()}
+        )
 
 
 def _refuse_weightless(name: str, **sides: KeyBins) -> None:
@@ -115,14 +145,15 @@ def _refuse_weightless(name: str, **sides: KeyBins) -> None:
             raise DataError(f'the {side} has no rows with "{name}", or no positive sum of weights.')
 
 
-def _agreement(comparison: Comparison, sample: KeyBins, reference: KeyBins) -> Agreement:
+def _agreement(settled: _Settled, from_fit: Floats | float) -> Agreement:
+    comparison, sample, reference = settled.comparison, settled.sample, settled.reference
     widest = np.argmax(np.abs(np.subtract(*comparison.cdfs)))
     shown = np.union1d(comparison.segments(), widest)
     x = distances.from_keys(comparison.greatest[shown])
     finite = np.isfinite(x)
     return Agreement(
         ks=comparison.distance,
-        p_value=comparison.p_value(),
+        p_value=comparison.p_value(from_fit),
         rows=int(sample.rows.sum()),
         reference_rows=int(reference.rows.sum()),
         x=x[finite].tolist(),

@@ -139,11 +139,16 @@ class Comparison:
         heavy = size > 2 / _SEGMENTS  # a value that many rows share stays on its own
         return np.flatnonzero(np.append((np.diff(marks) > 0) | heavy[:-1] | heavy[1:], True))
 
-    def p_value(self) -> float:
+    def segment_edges(self) -> Ints:
+        """Return the least key of each of the `segments`."""
+        return self.least[np.concatenate([[0], self.segments()[:-1] + 1])]
+
+    def p_value(self, from_fit: Floats | float = 0.0) -> float:
         """Return the chance of this distance or more between samples of one distribution.
 
         A bin's Σw scatters by the root of its Σw², whatever the weights depend on, so the gap is
         simulated as a random walk with those steps, tied down by each sample's normalisation.
+        `from_fit` is what a fit of the weights adds to the covariance of the steps.
         """
         last = self.segments()
         first = np.concatenate([[0], last[:-1] + 1])
@@ -151,10 +156,11 @@ class Comparison:
         noise = self.squares.sum(axis=1)
         common = (self.cdfs[:, last] * noise[::-1, None]).sum(axis=0) / noise.sum()
         rng = np.random.default_rng(0)
-        walks = np.cumsum(
-            rng.standard_normal((_DRAWS, len(last)), np.float32) * np.sqrt(steps), axis=1
-        )
-        ends = np.abs(walks - common * walks[:, -1:])
+        values, vectors = np.linalg.eigh(np.diag(steps) + from_fit)
+        root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
+        gaps = np.cumsum(root, axis=1)
+        gaps -= common * gaps[:, -1:]
+        ends = np.abs(rng.standard_normal((_DRAWS, len(last)), np.float32) @ gaps)
         # Within a run the walk is a Brownian bridge, which few rows follow less far (Siegmund).
         starts = np.pad(ends[:, :-1], ((0, 0), (1, 0)))
         smooth = steps * (self.greatest[last] > self.least[first])
@@ -167,6 +173,5 @@ class Comparison:
         beyond = np.sum(np.maximum(peaks, ends).max(axis=1) >= self.distance - 1e-12)
         if beyond >= 5:
             return float(beyond / _DRAWS)
-        below = np.cumsum(steps)
-        widest = np.max(below * (1 - common) ** 2 + (below[-1] - below) * common**2)
+        widest = np.max(np.sum(gaps**2, axis=0))
         return float(min(2 * np.exp(-(self.distance**2) / (2 * widest)), 5 / _DRAWS))

@@ -6,33 +6,39 @@ from typing import Literal
 
 import numpy as np
 
-from catsieve.analysis.base import Analysis, Binding, Pending, Run, Stored, Work
+from catsieve.analysis.base import Analysis, Binding, Findings, Pending, Run, Stored, Work
 from catsieve.analysis.page import Page, Verdict
 from catsieve.arrays import Floats
 from catsieve.binding.binder import number
-from catsieve.checks import slices, windows
+from catsieve.checks import windows
 from catsieve.checks.bind import bind_variables
+from catsieve.checks.dependence import DEPENDENT, Dependence, DrawnRows
 from catsieve.checks.passes import Draw, Drawn
+from catsieve.checks.slices import RatioTest, tested_parameters
 from catsieve.checks.spec import IndependenceSection
-from catsieve.errors import DataError, quoted
-from catsieve.expression.tree import Expression
+from catsieve.cube.codes import MISSING
+from catsieve.engine.reduction import Totals
+from catsieve.errors import DataError
+from catsieve.expression.tree import Expression, Rows
+from catsieve.expression.values import Values
 from catsieve.spec.base import Section, problem
 from catsieve.storage.record import ByName, Record
 from catsieve.sweights.analysis import SWeightsAnalysis
-from catsieve.sweights.fitting import Fitted
+from catsieve.sweights.fitting import JobFits
+from catsieve.sweights.histograms import BinnedVariable
 from catsieve.sweights.observable import Observable
-from catsieve.sweights.run import SWeightsWork
+from catsieve.sweights.run import Assumption, SWeightsWork
 from catsieve.sweights.spec import SWeightsSection
 from catsieve.text import aligned
 
 MOST_ROWS = 1_000_000
-_DEPENDENT = 0.01  # a p-value
+_MOST_FITS = 3  # of a map's subsamples, in which each of its axes is tested
 
 
 class Independence(Record):
     """The test of one variable."""
 
-    cvm: float
+    cvm: float | None  # None if the test was not asked for
     rows: int
     sampled: bool
     test: Literal["likelihood ratio", "permutation"]
@@ -46,11 +52,23 @@ class IndependenceRecord(ByName[Independence]):
     pass
 
 
+class _BinNumber(Expression):
+    """A row's bin on an axis. Rows beyond the axis are a bin of their own."""
+
+    def __init__(self, binned: BinnedVariable) -> None:
+        self._binned, self.columns = binned, binned.variable.columns
+
+    def evaluate(self, rows: Rows) -> Values:
+        bins = self._binned.bins(rows)
+        return Values(np.where(bins == MISSING, np.nan, bins))
+
+
 class IndependenceWork(Work[IndependenceRecord]):
-    may_scan_more = True
+    """Tests the variables that the job lists, and those in whose bins it sums sWeights."""
 
     def __init__(self, section: IndependenceSection, binding: Binding) -> None:
         binder, sweights = binding.binder, binding.earlier.get(SWeightsWork)
+        self.may_scan_more = bool(section.variables)
         self._variables = bind_variables(binder, section.variables, "independence")
         if section.observable is None:
             assert sweights  # the analysis' `check` saw to that
@@ -58,31 +76,57 @@ class IndependenceWork(Work[IndependenceRecord]):
         else:
             value = binder.expression(section.observable, ("independence", "observable"), number)
         self._observable = Observable(binding.where, value, -math.inf, math.inf)
-        self._has_model = False
-        if sweights and value.signature == sweights.observable.value.signature:
-            self._observable, self._has_model = sweights.observable, True
+        self._has_model = bool(sweights and value.signature == sweights.observable.value.signature)
+        self._conditions = sweights.conditions if sweights else {}
+        self._assumed: dict[str, Assumption] = {}
+        for assumption in sweights.assumptions if sweights else ():
+            if (name := assumption.binned.axis.name) not in self._variables or not self._has_model:
+                self._assumed.setdefault(name, assumption)
 
     @property
     def expressions(self) -> list[Expression | None]:
         return [*self._observable.expressions, *self._variables.values()]
 
     def describe(self) -> list[str]:
-        return [f"Independence of {', '.join(self._variables)}"]
+        return [
+            f"Independence of {', '.join([*self._variables, *self._assumed, *self._conditions])}"
+        ]
 
     def start(self, run: Run) -> Pending[IndependenceRecord]:
-        fitted = run.earlier.get(Fitted) if self._has_model else None
-        if fitted:
-            rows = fitted.counts.used
+        fits, draws = run.earlier.get(JobFits), {}
+        if self._variables:
+            draws["asked"] = self._draw(run, list(self._variables.values()), self._has_model)
+        if self._assumed or self._conditions:
+            bins = [_BinNumber(assumption.binned) for assumption in self._assumed.values()]
+            sides = [condition.prepare(run.staging) for condition in self._conditions.values()]
+            draws["assumed"] = self._draw(run, [*bins, *sides], has_model=True)
+
+        def finish(totals: Totals) -> IndependenceRecord:
+            tests: dict[str, Independence] = {}
+            if "assumed" in draws and fits:
+                tests |= self._test_assumed(totals[draws["assumed"]], fits, run.warnings)
+            if "asked" in draws:
+                model = fits if self._has_model else None
+                asked = self._test_asked(totals[draws["asked"]], model, run.warnings)
+                tests = asked | {name: test for name, test in tests.items() if name not in asked}
+            return IndependenceRecord(tests)
+
+        return Pending(list(draws.values()), finish)
+
+    def _draw(self, run: Run, variables: list[Expression], has_model: bool) -> Draw:
+        observable = self._observable
+        if has_model and (fits := run.earlier.get(JobFits)):
+            observable, rows = fits.main.supplier.observable, fits.counts.used
         elif run.catalog.counted and run.catalog.rows <= MOST_ROWS:
             rows = run.catalog.rows
         else:
-            counting = Draw(self._observable, [], share=0)
-            rows = run.engine.reduce("Counting", counting, run.catalog.chunks).rows
-        draw = Draw(self._observable, list(self._variables.values()), MOST_ROWS / max(rows, 1))
-        return Pending([draw], lambda totals: self._test(totals[draw], fitted, run.warnings))
+            rows = run.engine.reduce("Counting", Draw(observable, [], 0), run.catalog.chunks).rows
+        return Draw(observable, variables, MOST_ROWS / max(rows, 1))
 
-    def _test(self, drawn: Drawn, fitted: Fitted | None, warnings: list[str]) -> IndependenceRecord:
-        x, u, *variables = np.hstack(drawn.tables)
+    def _test_asked(
+        self, drawn: Drawn, fits: JobFits | None, warnings: list[str]
+    ) -> dict[str, Independence]:
+        x, u, parts, *variables = np.hstack(drawn.tables)
         tests = {}
         for name, variable in zip(self._variables, variables, strict=True):
             known = ~np.isnan(variable)
@@ -90,48 +134,103 @@ class IndependenceWork(Work[IndependenceRecord]):
                 raise DataError(
                     f'testing "{name}" takes {windows.WINDOW} rows, and {known.sum()} have a value.'
                 )
-            ordered = windows.Windows(x[known], variable[known])
-            ratio, advice = None, ""
-            if fitted:
-                weights = None if fitted.binned.is_even else u[known]
-                ratio, advice = _compare_slices(fitted, x[known], weights, variable[known])
-            p_value = ratio.p_value if ratio else ordered.p_value()
-            verdict: Literal["passed", "dependent", "untested"] = "passed"
-            if p_value is None:
-                verdict = "untested"
+            ordered, advice = windows.Windows(x[known], variable[known]), ""
+            if fits:
+                rows = DrawnRows(x, u, parts)
+                dependence = Dependence.of(fits.model, fits.main, rows, variable, by_score=False)
+                test = _record(dependence.test(), drawn, variable, ordered.figure())
+                if test.verdict == "dependent":
+                    advice = " " + dependence.advice(name, variable, None)
+            else:
+                test = _record(ordered.p_value(), drawn, variable, ordered.figure())
+            if test.verdict == "untested":
                 warnings.append(
                     f'"{name}" could not be tested: no component is clear in two of its slices.'
                 )
-            elif p_value < _DEPENDENT:
-                verdict = "dependent"
-                warnings.append(f'"{name}" depends on the observable (p = {p_value:.1g}).{advice}')
-            tests[name] = Independence(
-                cvm=ordered.figure(),
-                rows=int(known.sum()),
-                sampled=len(x) < drawn.rows,
-                test="likelihood ratio" if ratio else "permutation",
-                statistic=ratio.statistic if ratio else None,
-                ndf=ratio.ndf if ratio else None,
-                p_value=p_value,
-                verdict=verdict,
+            elif test.verdict == "dependent":
+                warnings.append(_depends(name, test) + advice)
+            tests[name] = test
+        return tests
+
+    def _test_assumed(
+        self, drawn: Drawn, fits: JobFits, warnings: list[str]
+    ) -> dict[str, Independence]:
+        x, u, parts, *columns = np.hstack(drawn.tables)
+        sides = dict(
+            zip(self._conditions, np.nan_to_num(columns[len(self._assumed) :]), strict=True)
+        )
+        together = [(fits.main, DrawnRows(x, u, parts))]
+        apart = [
+            (fit, DrawnRows(x, u, 2 * parts + sides[name])) for name, fit in fits.by_side.items()
+        ]
+        tests = {}
+        for (name, assumption), bins in zip(self._assumed.items(), columns, strict=False):
+            # A map's weights are those of its subsamples' own fits. The worst of a few counts.
+            tried = [
+                Dependence.of(fits.model, fitted, rows, bins, by_score=True)
+                for fitted, rows in (
+                    apart[:_MOST_FITS] if apart and assumption.in_map else together
+                )
+            ]
+            ratio, worst = min(
+                ((d.test(), d) for d in tried),
+                key=lambda pair: pair[0].p_value or 0 if pair[0].ndf else 2,
             )
-        return IndependenceRecord(tests)
+            if ratio.ndf:
+                tests[name] = _record(ratio, drawn, bins, tries=len(tried))
+                if tests[name].verdict == "dependent":
+                    advice = worst.advice(name, bins, assumption.binned.axis)
+                    warnings.append(f"{_depends(name, tests[name])} {advice}")
+        for name, passes in sides.items():
+            if (ratio := _compare_sides(fits, name, together[0][1], passes)).is_below(DEPENDENT):
+                tests[name] = _record(ratio, drawn, passes)
+                mend = (
+                    "Free the parameters that differ: a fixed one is the same for both."
+                    if name in fits.by_side
+                    else "Under `selection`, remove `shapes: shared`."
+                )
+                warnings.append(
+                    f'the rows that pass and fail "{name}" differ in shape '
+                    f"(p = {ratio.p_value:.1g}), which biases the efficiency. {mend}"
+                )
+        return tests
 
 
-def _compare_slices(
-    fitted: Fitted, x: Floats, u: Floats | None, variable: Floats
-) -> tuple[slices.RatioTest, str]:
-    """Return the test of every component that has no `cows`, and what to do if it fails."""
-    cows = fitted.weigher.basis.cows
-    tested = [name for name in fitted.model.mixture.components if name not in cows]
-    sliced = slices.Slices.of(fitted.model, fitted.values, x, u, variable)
-    ratio = sliced.test(tested)
-    if not ratio.is_below(_DEPENDENT):
-        return ratio, ""
-    varying = [name for name in tested if sliced.test([name]).is_below(_DEPENDENT)]
-    culprit = f" The shape of {quoted(varying)} changes with it." if varying else ""
-    alternative = "" if cows else "; or, if only a background changes, use `cows`"
-    return ratio, f"{culprit} Fit ranges of it apart{alternative}."
+def _compare_sides(fits: JobFits, name: str, rows: DrawnRows, passes: Floats) -> RatioTest:
+    """Test the parameters that the passing and the failing rows were given in common."""
+    own = fits.model.free.keys() if name in fits.by_side else set()
+    if not any(parameter.name not in own for parameter in tested_parameters(fits.model)):
+        return RatioTest()
+    dependence = Dependence.of(fits.model, fits.main, rows, passes, by_score=True)
+    return dependence.test(lambda parameter: parameter.name not in own)
+
+
+def _record(
+    outcome: RatioTest | float,
+    drawn: Drawn,
+    variable: Floats,
+    cvm: float | None = None,
+    tries: int = 1,
+) -> Independence:
+    """Return the record of a likelihood ratio, the worst of some `tries`, or of a permutation."""
+    ratio, p_value = (
+        (outcome, outcome.p_value) if isinstance(outcome, RatioTest) else (None, outcome)
+    )
+    p_value = None if p_value is None else min(p_value * tries, 1.0)
+    return Independence(
+        cvm=cvm,
+        rows=int(np.sum(~np.isnan(variable))),
+        sampled=len(variable) < drawn.rows,
+        test="likelihood ratio" if ratio else "permutation",
+        statistic=ratio.statistic if ratio and ratio.ndf else None,
+        ndf=ratio.ndf if ratio else None,
+        p_value=p_value,
+        verdict="untested" if p_value is None else "dependent" if p_value < DEPENDENT else "passed",
+    )
+
+
+def _depends(name: str, test: Independence) -> str:
+    return f'"{name}" depends on the observable (p = {test.p_value:.1g}).'
 
 
 _Stored = Stored[IndependenceSection, IndependenceRecord]
@@ -141,6 +240,11 @@ class IndependenceAnalysis(Analysis[IndependenceSection, IndependenceRecord]):
     name = "independence"
     section_type = IndependenceSection
     record_type = IndependenceRecord
+    unasked = IndependenceSection.model_construct(variables=())
+
+    def is_called_for(self, earlier: Findings) -> bool:
+        sweights = earlier.get(SWeightsWork)
+        return bool(sweights and (sweights.assumptions or sweights.conditions))
 
     def check(self, section: IndependenceSection, others: Mapping[str, Section]) -> None:
         if section.observable is None and SWeightsAnalysis.name not in others:
@@ -162,8 +266,9 @@ class IndependenceAnalysis(Analysis[IndependenceSection, IndependenceRecord]):
         for name, test in stored.record.root.items():
             p_value = "-" if test.p_value is None else f"{test.p_value:.2g}"
             rows = f"{test.rows:,}{' (a seeded sample)' if test.sampled else ''}"
-            table.append([name, f"{test.cvm:.5f}", p_value, test.test, test.verdict, rows])
-        return ["Independence from the observable", *aligned(table)]
+            cvm = "-" if test.cvm is None else f"{test.cvm:.5f}"
+            table.append([name, cvm, p_value, test.test, test.verdict, rows])
+        return ["Independence from the observable", *aligned(table)] if table[1:] else []
 
     def page(self, stored: _Stored, subsample: str | None) -> Page:
         return Page(

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from catsieve.arrays import Floats, Ints
-from catsieve.checks.distances import KeyBins
+from catsieve.checks.distances import KeyBins, to_keys
 from catsieve.engine.reduction import Partial, Reduction, Summation, Tally
 from catsieve.expression.tree import Expression, Rows
+from catsieve.sweights.loadings import Loadings
 from catsieve.sweights.observable import Observable
+from catsieve.sweights.weighting import Weighting
 
 
 @dataclass(frozen=True)
@@ -65,9 +67,49 @@ class Distribution(Summation[Distributions]):
 
 
 @dataclass(frozen=True)
+class LoadingsByVariable(Partial):
+    variables: list[Loadings]
+
+
+@dataclass(frozen=True)
+class SegmentLoadings(Summation[LoadingsByVariable]):
+    """Sums what the fit's errors need, in the segments of each variable of an sWeighted side."""
+
+    side: Side
+    weighting: Weighting
+    edges: Mapping[str, Ints]
+
+    partial_type = LoadingsByVariable
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        return [*self.side.expressions, *self.weighting.expressions]
+
+    @property
+    def cut(self) -> Expression | None:
+        return self.side.where
+
+    def zero(self) -> LoadingsByVariable:
+        return LoadingsByVariable([self.weighting.influence.layout.nothing()] * len(self.edges))
+
+    def add(self, sums: LoadingsByVariable, rows: Rows) -> LoadingsByVariable:
+        rows, binnings = rows.where(self.side.where), []
+        for name, edges in self.edges.items():
+            x = rows.floats(self.side.variables[name])
+            binnings.append(
+                np.where(np.isnan(x), -1, np.searchsorted(edges, to_keys(x), "right") - 1)
+            )
+        return self.merge(sums, LoadingsByVariable(self.weighting.loadings(rows, binnings)))
+
+    def merge(self, left: LoadingsByVariable, right: LoadingsByVariable) -> LoadingsByVariable:
+        pairs = zip(left.variables, right.variables, strict=True)
+        return LoadingsByVariable([earlier + later for earlier, later in pairs])
+
+
+@dataclass(frozen=True)
 class Drawn(Partial):
     rows: int  # that might have been drawn
-    tables: list[Floats]  # each has the observable, the input weight and the variables, by rows
+    tables: list[Floats]  # by rows: the observable, the input weight, the part, and the variables
 
 
 @dataclass(frozen=True)
@@ -99,15 +141,16 @@ class _Drawing:
     def __init__(self, draw: Draw, chunk: int) -> None:
         self._draw, self._random = draw, np.random.default_rng(chunk)
         self._rows = 0
-        self._tables: list[Floats] = [np.empty((2 + len(draw.variables), 0))]
+        self._tables: list[Floats] = [np.empty((3 + len(draw.variables), 0))]
 
     def add(self, rows: Rows) -> None:
         selected = self._draw.observable.select(rows)
-        used = rows.subset(selected.used)
-        drawn = self._random.random(used.length) < self._draw.share
-        columns = [selected.x, selected.weights, *map(used.floats, self._draw.variables)]
-        self._tables.append(np.array([column[drawn] for column in columns]))
-        self._rows += used.length
+        drawn = np.flatnonzero(self._random.random(len(selected.x)) < self._draw.share)
+        picked = rows.take(np.flatnonzero(selected.used)[drawn])
+        parts = np.zeros(len(drawn)) if selected.parts is None else selected.parts[drawn]
+        columns = [selected.x[drawn], selected.weights[drawn], parts]
+        self._tables.append(np.array([*columns, *map(picked.floats, self._draw.variables)]))
+        self._rows += len(selected.x)
 
     def finish(self) -> Drawn:
         return Drawn(self._rows, [np.hstack(self._tables)])

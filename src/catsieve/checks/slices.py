@@ -1,7 +1,7 @@
 """Do the shapes change with a variable? Shared against per-slice shapes, by likelihood ratio."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +12,11 @@ from catsieve.fit.binned_fit import merge_for
 from catsieve.fit.goodness import tail
 from catsieve.fit.likelihood import JointLikelihood, Likelihood
 from catsieve.fit.maximise import approach
-from catsieve.fit.mixture import Mixture, Product
+from catsieve.fit.mixture import Product
 from catsieve.fit.model import Free, Model, Setting
 from catsieve.fit.moments import Binned
-from catsieve.fit.parameters import Role
+from catsieve.fit.parameters import Parameter, Role
+from catsieve.fit.parts import with_total
 from catsieve.fit.shapes.base import Shape
 from catsieve.fit.shapes.custom import Tilted
 
@@ -26,11 +27,18 @@ _CLEAR = 5  # sigmas of yield, below which a slice cannot measure a component's 
 
 @dataclass(frozen=True)
 class RatioTest:
-    """−2 ln λ, with its degrees of freedom and its p-value; None if nothing could be compared."""
+    """−2 ln λ, with its degrees of freedom. Tests of disjoint rows add up."""
 
-    statistic: float | None = None
+    statistic: float = 0.0
     ndf: int = 0
-    p_value: float | None = None
+
+    def __add__(self, other: "RatioTest") -> "RatioTest":
+        return RatioTest(self.statistic + other.statistic, self.ndf + other.ndf)
+
+    @property
+    def p_value(self) -> float | None:
+        """None if nothing could be compared."""
+        return tail(self.statistic, self.ndf) if self.ndf else None
 
     def is_below(self, level: float) -> bool:
         return self.p_value is not None and self.p_value < level
@@ -39,12 +47,11 @@ class RatioTest:
 def _loosened(model: Model, values: Floats) -> tuple[Model, Floats]:
     """Return the model with its yields, positions, widths and slopes free, and their starts."""
     fitted = dict(zip(model.mixture.names, values.tolist(), strict=True))
-    mixture = Mixture(
-        {
-            name: Product({key: _testable(shape) for key, shape in component.shapes.items()})
-            for name, component in model.mixture.components.items()
-        }
-    )
+    components = {
+        name: Product({key: _testable(shape) for key, shape in component.shapes.items()})
+        for name, component in model.mixture.components.items()
+    }
+    mixture = replace(model.mixture, components=components)
     roles = {parameter.name: parameter.role for parameter in mixture.parameters}
     settings: dict[str, Setting] = {name: Free() for name in mixture.names if name not in fitted}
     for name, setting in model.settings.items():
@@ -58,6 +65,12 @@ def _loosened(model: Model, values: Floats) -> tuple[Model, Floats]:
     return loose, np.array([fitted.get(name, 0.0) for name in loose.free])
 
 
+def tested_parameters(model: Model) -> list[Parameter]:
+    """Return the parameters that a slice may have for itself, beside its yields."""
+    loose, _ = _loosened(model, np.ones(len(model.mixture.names)))
+    return [parameter for parameter in loose.free_parameters if parameter.role is not Role.YIELD]
+
+
 def _testable(shape: Shape) -> Shape:
     return shape if shape.parameters else Tilted(shape.low, shape.high, shape)
 
@@ -67,7 +80,7 @@ class Slices:
     """Slices of equal count in a variable, fitted with shared shapes and their own yields."""
 
     samples: Sequence[Likelihood]
-    squares: Sequence[Likelihood] | None  # on points of u², if the weights are uneven
+    squares: Sequence[Likelihood]  # on points of u²
     shared_best: Floats  # slices by parameters
     movable: Bools  # slices by components: whose shape a slice may have for itself
 
@@ -88,9 +101,9 @@ class Slices:
         samples = [Likelihood(model, part.points(merge), unit) for part in binned]
         squares = [Likelihood(model, part.squares(merge), unit**2) for part in binned]
 
-        is_yield = np.array([parameter.role is Role.YIELD for parameter in model.free_parameters])
-        sizes = np.array([max(part.histogram.weight.sum(), unit) for part in binned])
-        starts = start * np.where(is_yield, sizes[:, None] / start[is_yield].sum(), 1)
+        is_yield = model.is_yield
+        sizes = [max(part.histogram.weight.sum(), unit) for part in binned]
+        starts = [with_total(model, start, size) for size in sizes]
         shared = JointLikelihood.of(samples, np.tile(is_yield, (len(samples), 1)))
         with np.errstate(all="ignore"):
             best = approach(shared, shared.joined(starts))
@@ -98,36 +111,36 @@ class Slices:
         clear = (best > _CLEAR * errors)[shared.places[:, is_yield]]
         # The first clear slice keeps the shared parameters, along with those that are not clear.
         movable = clear & (np.cumsum(clear, axis=0) > 1)
-        return cls(samples, None if u is None else squares, best[shared.places], movable)
+        return cls(samples, squares, best[shared.places], movable)
 
-    def _joint(self, separate: Bools) -> JointLikelihood:
-        """Return the likelihood in which these shapes, slices by components, are a slice's own."""
+    def test(self, is_tested: Callable[[Parameter], bool], *, by_score: bool) -> RatioTest:
+        """Test some parameters. The others may change from slice to slice in both fits.
+
+        The ratio's score form needs no second fit, and keeps its level under uneven weights.
+        """
         parameters, components = self.samples[0].parameters, self.samples[0].components
-        is_yield = [parameter.role is Role.YIELD for parameter in parameters]
+        is_yield = self.samples[0].model.is_yield
         owners = [components.index(parameter.component) for parameter in parameters]
-        return JointLikelihood.of(self.samples, separate[:, owners] | is_yield)
-
-    def test(self, tested: Collection[str]) -> RatioTest:
-        """Test some components. The others may change from slice to slice in both fits."""
-        excused = self.movable & [name not in tested for name in self.samples[0].components]
-        shared, apart = self._joint(excused), self._joint(self.movable)
+        movable = self.movable[:, owners] & ~is_yield
+        tested = movable & [is_tested(parameter) for parameter in parameters]
+        if not tested.any():
+            return RatioTest()
+        shared = JointLikelihood.of(self.samples, (movable & ~tested) | is_yield)
+        apart = JointLikelihood.of(self.samples, movable | is_yield)
         with np.errstate(all="ignore"):
             best = shared.joined(self.shared_best)
-            best = approach(shared, best) if excused.any() else best
+            best = approach(shared, best) if (movable & ~tested).any() else best
             nested = apart.joined(best[shared.places])
-            if not (ndf := len(nested) - len(best)):
-                return RatioTest()
-            ratio = max(2 * (shared.cost(best) - apart.cost(approach(apart, nested))), 0)
-        if self.squares is None:
-            return RatioTest(ratio, ndf, tail(ratio, ndf))
+            if not by_score:
+                ratio = 2 * (shared.cost(best) - apart.cost(approach(apart, nested)))
+                return RatioTest(max(ratio, 0), int(tested.sum()))
+            curvature, score = apart.information(nested), apart.score(nested)
+            noise = JointLikelihood(self.squares, apart.places).information(nested)
 
-        # With weights the ratio is Σ λ χ²₁, where λ are the eigenvalues of (H⁻¹ − H₀⁻¹) J. A scaled
-        # χ² is matched to that in mean and variance.
-        curvature = apart.information(nested)  # H
-        noise = JointLikelihood(self.squares, apart.places).information(nested)  # J
+        # The score of the tested parameters, less what fitting the shared ones takes from it.
         embedding = np.zeros((len(nested), len(best)))
         embedding[apart.places, shared.places] = 1
         restricted = embedding @ pseudo_inverse(embedding.T @ curvature @ embedding) @ embedding.T
-        sizes = (pseudo_inverse(curvature) - restricted) @ noise
-        scale = np.trace(sizes @ sizes) / np.trace(sizes)
-        return RatioTest(ratio, ndf, tail(ratio / scale, np.trace(sizes) / scale))
+        left = (np.eye(len(nested)) - curvature @ restricted)[apart.places[tested]]
+        statistic = (left @ score) @ pseudo_inverse(left @ noise @ left.T) @ (left @ score)
+        return RatioTest(float(statistic), int(tested.sum()))

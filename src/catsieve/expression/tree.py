@@ -189,5 +189,8 @@ class Rows:
     def subset(self, kept: Bools) -> "Rows":
         if kept.all():
             return self
-        picked = np.flatnonzero(kept)
-        return Rows({}, len(picked), self.file, self.start, self, picked)
+        return self.take(np.flatnonzero(kept))
+
+    def take(self, picked: Ints, given: Mapping[Expression, Values] | None = None) -> "Rows":
+        """Return some rows, in which some expressions may be `given` other values."""
+        return Rows({}, len(picked), self.file, self.start, self, picked, _values=dict(given or {}))

@@ -1,10 +1,11 @@
 """Matrix algebra that gives the same bits anywhere, and that names what makes it singular."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
-from catsieve.arrays import Floats
+from catsieve.arrays import Bools, Floats
 from catsieve.errors import FitError, quoted
 
 
@@ -21,15 +22,22 @@ def outer_sum(left: Floats, right: Floats) -> Floats:
     return np.einsum("jn,kn->jk", left, right)
 
 
-def degenerate(matrix: Floats, names: Sequence[str]) -> list[str]:
-    """Return the names along which a symmetric matrix fails to be positive definite."""
+def flat_along(matrix: Floats, least: float) -> Bools:
+    """Return along which rows a symmetric matrix, scaled to a unit diagonal, curves less."""
     diagonal = np.diag(matrix)
     bad = ~(np.isfinite(matrix).all(axis=0) & (diagonal > 0))
-    if len(matrix) and not bad.any():
-        root = np.sqrt(diagonal)
-        values, vectors = np.linalg.eigh(matrix / root / root[:, None])
-        bad = (np.abs(vectors[:, values < 1e-9]) > 0.05).any(axis=1)
-    return list(dict.fromkeys(name for name, failed in zip(names, bad, strict=True) if failed))
+    root = np.sqrt(diagonal[~bad])
+    values, vectors = np.linalg.eigh(matrix[np.ix_(~bad, ~bad)] / root / root[:, None])
+    bad[~bad] = (np.abs(vectors[:, values < least]) > 0.05).any(axis=1)
+    return bad
+
+
+def tamed_inverse(matrix: Floats, stiffness: Floats) -> Floats:
+    """Invert a symmetric matrix that may be flat or curve down, after adding to its diagonal."""
+    size = np.sqrt(np.abs(np.diag(matrix)) + stiffness)
+    values, vectors = np.linalg.eigh(matrix / size / size[:, None])
+    upward = vectors * np.maximum(np.abs(values), 1e-12) @ vectors.T
+    return invert(upward * size * size[:, None] + np.diag(stiffness))
 
 
 def invert(matrix: Floats) -> Floats:
@@ -48,7 +56,7 @@ def pseudo_inverse(matrix: Floats) -> Floats:
 
 def yield_covariance(information: Floats, components: Sequence[str]) -> Floats:
     """Return V, the yields' covariance with the shapes held fixed, from V⁻¹ = Σ u f fᵀ/Z²."""
-    if names := degenerate(information, components):
+    if names := list(dict.fromkeys(compress(components, flat_along(information, 1e-9)))):
         raise FitError(
             f"V⁻¹ is singular: the data cannot tell {quoted(names)} "
             f"{'apart' if len(names) > 1 else 'from nothing'}. "

@@ -1,43 +1,83 @@
 """Fitting a model to the binned moments of one observable, from starts that the data give."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from catsieve.arrays import Floats
 from catsieve.errors import FitError
-from catsieve.fit.likelihood import Likelihood
+from catsieve.fit.likelihood import Likelihood, Points
 from catsieve.fit.maximise import FitResult, SpikeError, approach, settle
 from catsieve.fit.model import Model
-from catsieve.fit.moments import Binned
+from catsieve.fit.moments import MERGES, Binned
 from catsieve.fit.parameters import Role
 from catsieve.fit.shapes.base import BINS
+from catsieve.fit.signed import with_negative_yields
 from catsieve.fit.starts import starts
 
-
-def likelihood_of(model: Model, binned: Binned, merge: int = 1) -> Likelihood:
-    return Likelihood(model, binned.points(merge), binned.histogram.unit)
+_TOP_ROWS = 6  # between which the end of a density is looked for
 
 
-def fit_binned(model: Model, binned: Binned) -> FitResult:
-    """Return the best of the maxima that a few starts lead to."""
-    fine = likelihood_of(model, binned)
-    if not model.free:
-        return FitResult(fine, np.empty(0), np.empty((0, 0)), np.empty(0, np.bool_))
+@dataclass(frozen=True)
+class Sample:
+    """A model, and the rows to fit it to."""
+
+    model: Model
+    binned: Binned
+    unit: float  # the weight of a typical row
+    # Made-up rows that steady a fit of very few. They are in the likelihood, but in no sum of rows.
+    imagined: Points = field(default_factory=lambda: Points(np.empty((1, 0)), np.empty(0)))
+
+    def likelihood(self, merge: int = 1) -> Likelihood:
+        return Likelihood(self.model, self.binned.points(merge) + self.imagined, self.unit)
+
+    def noise(self) -> Likelihood:
+        """Return the likelihood on points of u², whose information is the score's covariance."""
+        return Likelihood(self.model, self.binned.squares(), self.unit**2)
+
+    def starts(self) -> list[Floats]:
+        return starts(self.model, self.binned.histogram)
+
+
+def fit_binned(sample: Sample, first_tries: Sequence[Floats]) -> FitResult:
+    """Return the best of the maxima that some starts lead to."""
+    model, fine = sample.model, sample.likelihood()
     is_width = [parameter.role is Role.WIDTH for parameter in model.free_parameters]
     with np.errstate(all="ignore"):
+        if not model.free:
+            return settle([fine], np.empty((1, 0)))
         trials = []
-        for start in starts(model, binned.histogram):
-            end = approach(likelihood_of(model, binned, merge_for(model, start)), start)
+        for start in first_tries:
+            end = approach(sample.likelihood(merge_for(model, start)), start)
             # A sum fits as well with its parts swapped, so the order of the starts breaks the tie.
             swapped = np.any(np.argsort(start[is_width]) != np.argsort(end[is_width]))
             trials.append((fine.cost(end) + 0.1 * swapped, end))
         spikes = []
         for _, trial in sorted(trials, key=lambda pair: pair[0]):
-            finer = likelihood_of(model, binned, merge_for(model, trial, 64))
+            near = approach(sample.likelihood(merge_for(model, trial, 64)), trial)
+            near = min([near, *_other_ends(fine, near)], key=fine.cost)
             try:
-                return settle(fine, approach(finer, trial))
+                return with_negative_yields(settle([fine], near[np.newaxis]))
             except SpikeError as error:
                 spikes.append(FitError(str(error)))
     raise spikes[0]
+
+
+def _other_ends(fine: Likelihood, free: Floats) -> Iterator[Floats]:
+    """Yield fits with a free end in each gap among the highest rows.
+
+    The likelihood has a cliff wherever the end passes a row, so each gap has its own maximum.
+    """
+    for at, parameter in enumerate(fine.parameters):
+        if parameter.role is Role.END:
+            top = np.unique(fine.points.x[fine.points.x < free[at]])[-_TOP_ROWS:]
+            above = np.unique(fine.points.x[fine.points.x >= free[at]])[:_TOP_ROWS]
+            rows = np.concatenate([top, above])
+            highest = max(rows[-1], fine.points.x.max()) + np.ptp(top) / _TOP_ROWS
+            for end in [*(rows[:-1] + 0.7 * np.diff(rows)), highest]:
+                start = np.where(np.arange(len(free)) == at, end, free)
+                yield approach(fine, np.clip(start, *fine.bounds))
 
 
 def merge_for(model: Model, free: Floats, across: int = 8) -> int:
@@ -45,20 +85,4 @@ def merge_for(model: Model, free: Floats, across: int = 8) -> int:
     ((low, high),) = model.mixture.ranges
     is_width = [parameter.role is Role.WIDTH for parameter in model.mixture.parameters]
     bins = model.values(free)[is_width].min(initial=np.inf) / (high - low) * BINS
-    return max((merge for merge in (2, 4, 8, 16, 32, 64) if across * merge <= bins), default=1)
-
-
-def sandwich(fit: FitResult, model: Model, binned: Binned) -> Floats:
-    """Return the covariance of the free parameters: H⁻¹, or for uneven weights H⁻¹ J H⁻¹."""
-    if binned.is_even:
-        return fit.inverse_hessian
-    noise = Likelihood(model, binned.squares(), binned.histogram.unit**2).information(fit.free)
-    return fit.inverse_hessian @ noise @ fit.inverse_hessian
-
-
-def errors_of(fit: FitResult, model: Model, covariance: Floats) -> Floats:
-    """Return the error of every parameter: 0 if it is fixed, NaN if it is at a limit."""
-    jacobian = model.jacobian(fit.free)
-    errors = np.sqrt(np.diag(jacobian @ covariance @ jacobian.T))
-    errors[np.array(model.places, int)[fit.at_limit]] = np.nan
-    return errors
+    return max((merge for merge in MERGES if across * merge <= bins), default=1)

@@ -1,14 +1,17 @@
 """How well a fitted mixture describes the rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from catsieve.arrays import Floats
 from catsieve.fit.algebra import invert
 from catsieve.fit.mixture import Mixture
-from catsieve.fit.moments import Histogram
+from catsieve.fit.moments import Histogram, bins_of
 from catsieve.fit.shapes.base import BINS
+from catsieve.fit.support import Support, nodes
 
 _CHI_SQUARE_BINS = 50
 _FEWEST = 5  # expected rows in a bin, below which Pearson's sum does not follow χ²
@@ -20,6 +23,13 @@ class ChiSquare:
     ndf: int
     p_value: float | None
 
+    def __add__(self, other: "ChiSquare") -> "ChiSquare":
+        return ChiSquare.of(self.chi2 + other.chi2, self.ndf + other.ndf)
+
+    @classmethod
+    def of(cls, chi2: float, ndf: int) -> Self:
+        return cls(chi2, ndf, tail(chi2, ndf) if ndf > 0 else None)
+
 
 def tail(chi2: float, ndf: float) -> float:
     """Return the chance of this χ² or more."""
@@ -28,12 +38,26 @@ def tail(chi2: float, ndf: float) -> float:
     return float(chdtrc(ndf, max(chi2, 0)))
 
 
+def _integrated(support: Support, density: Callable[[Floats], Any], bins: int) -> Floats:
+    """Integrate over equal bins. A point on an edge goes by way of the fine bins, as rows did."""
+    x, weights = nodes(support, bins)
+    places = bins_of(x, support.low, support.high, BINS)[0] // (BINS // bins)
+    return np.bincount(places, density(x) * weights, bins).astype(np.float64)
+
+
 def expected(mixture: Mixture, values: Floats, bins: int) -> Floats:
     """Return the Σu that is expected in equal bins of the observable."""
-    ((low, high),) = mixture.ranges
-    step = (high - low) / BINS
-    densities = mixture.densities(low + step * (np.arange(BINS) + 0.5), values)
-    return step * mixture.total(values, densities).reshape(bins, -1).sum(axis=1)
+
+    def total(x: Floats) -> Floats:
+        return mixture.total(values, mixture.densities(x, values))
+
+    return _integrated(mixture.support, total, bins)
+
+
+def exposure(support: Support, bins: int) -> Floats:
+    """Return the share of each equal bin that the rows can reach."""
+    shares = _integrated(support, np.ones_like, bins) * bins / (support.high - support.low)
+    return shares.round(9)
 
 
 def variance(seen: Histogram, mean: Floats) -> Floats:
@@ -45,13 +69,13 @@ def variance(seen: Histogram, mean: Floats) -> Floats:
 
 def chi_square(mixture: Mixture, values: Floats, fine: Histogram, fitted: int) -> ChiSquare:
     """Return Pearson's χ² in 50 equal bins, with sparse neighbours joined."""
-    mean, seen = expected(mixture, values, _CHI_SQUARE_BINS), fine.coarser(_CHI_SQUARE_BINS)
+    mean = expected(mixture, values, _CHI_SQUARE_BINS)
+    seen = fine.coarser(_CHI_SQUARE_BINS)
     starts = _group_starts(mean, _FEWEST * fine.unit)
     mean = np.add.reduceat(mean, starts)
     seen = Histogram(*(np.add.reduceat(sums, starts) for sums in vars(seen).values()))
     chi2 = float(np.sum((seen.weight - mean) ** 2 / variance(seen, mean)))
-    ndf = len(starts) - fitted
-    return ChiSquare(chi2, ndf, tail(chi2, ndf) if ndf > 0 else None)
+    return ChiSquare.of(chi2, len(starts) - fitted)
 
 
 def _group_starts(amounts: Floats, least: float) -> list[int]:

@@ -26,6 +26,12 @@ class Points:
     x: Floats
     weights: Floats
 
+    def __add__(self, other: "Points") -> "Points":
+        return Points(np.hstack([self.x, other.x]), np.concatenate([self.weights, other.weights]))
+
+    def times(self, factor: float) -> "Points":
+        return Points(self.x, self.weights * factor)
+
 
 class Cost(ABC):
     """A negative log likelihood, with what a fit needs to know of it."""
@@ -58,22 +64,6 @@ class Cost(ABC):
     @abstractmethod
     def rough_errors(self, free: Floats) -> Floats:
         """Return each parameter's error as if the others were known, at most its scale."""
-
-    @abstractmethod
-    def yields(self, free: Floats) -> Floats: ...
-
-    @abstractmethod
-    def refuse_alike(self, free: Floats) -> None:
-        """Raise if the data cannot tell two components apart."""
-
-    def hessian(self, free: Floats) -> Floats:
-        """Return the second derivatives of the cost, from differences of the score."""
-        rows = []
-        for step in np.diag(0.01 * self.rough_errors(free)):
-            below, above = np.clip([free - step, free + step], *self.bounds)
-            rows.append((self.score(below) - self.score(above)) / np.sum(above - below))
-        matrix = np.reshape(rows, (len(free), len(free)))
-        return (matrix + matrix.T) / 2
 
 
 @dataclass(frozen=True)
@@ -142,11 +132,21 @@ class Likelihood(Cost):
         return jacobian.T @ self.outer(free) @ jacobian / self.unit + np.diag(stiffness)
 
     def rough_errors(self, free: Floats) -> Floats:
-        scales = self.model.mixture.scales(self.model.values(free))[self.model.places]
+        scales = self.model.scales(free)
         errors = np.nan_to_num(np.diag(self.information(free)) ** -0.5, nan=np.inf)
         return np.clip(errors, 1e-9 * scales, scales)
 
+    def hessian(self, free: Floats) -> Floats:
+        """Return the second derivatives of the cost, from differences of the score."""
+        rows = []
+        for step in np.diag(0.01 * self.rough_errors(free)):
+            below, above = np.clip([free - step, free + step], *self.bounds)
+            rows.append((self.score(below) - self.score(above)) / np.sum(above - below))
+        matrix = np.reshape(rows, (len(free), len(free)))
+        return (matrix + matrix.T) / 2
+
     def refuse_alike(self, free: Floats) -> None:
+        """Raise if the data cannot tell two components apart."""
         count = len(self.components)
         yield_covariance(self.outer(free)[:count, :count], self.components)
 
@@ -193,9 +193,6 @@ class JointLikelihood(Cost):
     def components(self) -> list[str]:
         return self.samples[0].components
 
-    def yields(self, free: Floats) -> Floats:
-        return np.array([sample.yields(values) for sample, values in self._each(free)])
-
     def cost(self, free: Floats) -> float:
         return sum(sample.cost(values) for sample, values in self._each(free))
 
@@ -211,7 +208,3 @@ class JointLikelihood(Cost):
         for sample, places in zip(self.samples, self.places, strict=True):
             matrix[np.ix_(places, places)] += sample.information(free[places])
         return matrix
-
-    def refuse_alike(self, free: Floats) -> None:
-        for sample, values in self._each(free):
-            sample.refuse_alike(values)

@@ -1,37 +1,67 @@
 """Finding the maximum of any likelihood: Minuit to get near, and then Newton steps."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from catsieve.arrays import Bools, Floats
 from catsieve.errors import FitError, quoted
-from catsieve.fit.algebra import degenerate, invert
-from catsieve.fit.likelihood import Cost
+from catsieve.fit.algebra import invert
+from catsieve.fit.curvature import Curvature
+from catsieve.fit.likelihood import Cost, Likelihood
 from catsieve.fit.parameters import Role
 
-_NEWTON_STEPS = 20
+_NEWTON_STEPS = 30
+_NEGLIGIBLE = 0.05  # a gain in the log likelihood
 
 
 @dataclass(frozen=True)
 class FitResult:
-    """The free parameters at the maximum. One that is held at a limit has no (co)variance."""
+    """The maximum for one part or several. Arrays are parts by free parameters."""
 
-    cost: Cost
+    parts: Sequence[Likelihood]
     free: Floats
-    inverse_hessian: Floats
-    at_limit: Bools
+    at_limit: Bools  # such a parameter has no (co)variance
+    curvature: Curvature
 
-    def stepped(self, score: Floats) -> "FitResult":
-        """Return the fit after one Newton step along `score`."""
-        free = np.clip(self.free + self.inverse_hessian @ score, *self.cost.bounds)
+    @classmethod
+    def joined(cls, fits: Sequence["FitResult"]) -> Self:
+        """Return the parts of independent fits, one after another."""
+        return cls(
+            [part for fit in fits for part in fit.parts],
+            np.concatenate([fit.free for fit in fits]),
+            np.concatenate([fit.at_limit for fit in fits]),
+            Curvature.joined([fit.curvature for fit in fits]),
+        )
+
+    def each(self) -> Iterator[tuple[Likelihood, Floats]]:
+        return zip(self.parts, self.free, strict=True)
+
+    @property
+    def cost(self) -> float:
+        return sum(part.cost(free) for part, free in self.each())
+
+    @property
+    def scores(self) -> Floats:
+        return np.array([part.score(free) for part, free in self.each()])
+
+    def stepped(self, scores: Floats) -> "FitResult":
+        """Return the fit after one Newton step along `scores`."""
+        free = np.clip(self.free + self.curvature.solve(scores), *_bounds(self.parts))
         return replace(self, free=free)
 
     def agrees(self, other: "FitResult", sigmas: float) -> bool:
         """Say whether no parameter differs by over `sigmas`, nor any yield by a millionth."""
-        near = np.abs(other.free - self.free) <= sigmas * np.sqrt(np.diag(self.inverse_hessian))
-        yields = self.cost.yields(self.free), self.cost.yields(other.free)
-        return bool(near.all()) and np.allclose(*yields, rtol=1e-6, atol=0)
+        errors = self.curvature.errors
+        of_yields = 1e-6 * np.maximum(np.abs(self.free), errors)
+        most = np.where(self.parts[0].model.is_yield, of_yields, sigmas * errors)
+        return bool(np.all(np.abs(other.free - self.free) <= most))
+
+
+def _bounds(parts: Sequence[Likelihood]) -> Floats:
+    return np.stack([part.bounds for part in parts], axis=1)
 
 
 class SpikeError(FitError):
@@ -70,45 +100,74 @@ def approach(cost: Cost, start: Floats) -> Floats:
     return free(np.array(minuit.values))
 
 
-def settle(cost: Cost, free: Floats) -> FitResult:
+def settle(parts: Sequence[Likelihood], free: Floats, is_shared: Bools | None = None) -> FitResult:
     """Take Newton steps from near a maximum, until they are below a thousandth of σ."""
-    low, high = cost.bounds
-    names = np.array([parameter.name for parameter in cost.parameters])
+    is_shared = np.zeros(free.shape[1], bool) if is_shared is None else is_shared
     for _ in range(_NEWTON_STEPS):
-        if not np.isfinite(free).all():
-            break
-        # A parameter is held at a bound if it is near one, and the likelihood rises towards it.
-        score, reach = cost.score(free), 0.02 * cost.rough_errors(free)
-        at_low, at_high = (free - low <= reach) & (score < 0), (high - free <= reach) & (score > 0)
-        free = np.where(at_low, low, np.where(at_high, high, free))
-        held = at_low | at_high
-        cost.refuse_alike(free)
-        _refuse_vanished(cost, free, held)
-        loose = np.ix_(~held, ~held)
-        hessian = cost.hessian(free)[loose]
-        if flat := degenerate(hessian, list(names[~held])):
-            raise not_converged(cost, f"the data do not determine {quoted(flat)}")
-        inverse_hessian = np.zeros((len(free), len(free)))
-        inverse_hessian[loose] = invert(hessian)
-        here = FitResult(cost, free, inverse_hessian, held)
-        after = here.stepped(cost.score(free))
-        if here.agrees(after, 1e-3):
+        here = _curved(parts, free, is_shared)
+        scores = here.scores
+        if here.agrees(after := here.stepped(scores), 1e-3):
             return after
-        free = after.free
-    raise not_converged(cost, "its steps did not settle")
+        gain = np.sum(scores * (after.free - here.free)) / 2
+        if (better := _downhill(here, scores)) is None:
+            break
+        free = better.free
+    # Along a valley with no end, or at a kink, the steps never settle though the cost has.
+    if not gain < _NEGLIGIBLE * len(parts):
+        raise not_converged(parts[0], "its steps did not settle")
+    return replace(here, free=_best_yields(here))
 
 
-def _refuse_vanished(cost: Cost, free: Floats, held: Bools) -> None:
-    """Refuse a yield or a width that has shrunk to nothing."""
+def _curved(parts: Sequence[Likelihood], free: Floats, is_shared: Bools) -> FitResult:
+    """Return the curvature at a point, with the parameters that press on a bound held there."""
+    if not np.isfinite(free).all():
+        raise not_converged(parts[0], "its steps did not settle")
+    low, high = _bounds(parts)
+    scores = np.array([part.score(at) for part, at in zip(parts, free, strict=True)])
+    errors = np.array([part.rough_errors(at) for part, at in zip(parts, free, strict=True)])
+    pull = np.where(is_shared, scores.sum(axis=0), scores)
+    reach = 0.02 * np.where(is_shared, np.sum(errors**-2, axis=0) ** -0.5, errors)
+    at_low, at_high = (free - low <= reach) & (pull < 0), (high - free <= reach) & (pull > 0)
+    free, held = np.where(at_low, low, np.where(at_high, high, free)), at_low | at_high
+    hessians, scales = [], []
+    for part, at, is_held in zip(parts, free, held, strict=True):
+        part.refuse_alike(at)
+        _refuse_spike(part, at, is_held)
+        hessians.append(part.hessian(at))
+        # A yield is never held: if the data do not determine it, its error must show that.
+        scales.append(part.model.scales(at) * np.where(part.model.is_yield, 1e4, 1))
+    if not np.isfinite(hessians).all():
+        raise not_converged(parts[0], "the likelihood is undefined near its maximum")
+    curvature = Curvature.of(np.array(hessians), np.array(scales), held, is_shared)
+    return FitResult(parts, free, held, curvature)
+
+
+def _downhill(here: FitResult, scores: Floats) -> FitResult | None:
+    """Return the longest of ever shorter Newton steps that does not raise the cost."""
+    most = here.cost + 1e-12 * abs(here.cost) + 1e-9  # for the rounding of a large sum
+    steps = [here.stepped(scores / 3**tries) for tries in range(7)]
+    # A step that a bound cuts short is wrong in the other parameters, which counted on all of it.
+    shares = (steps[0].free - here.free) / here.curvature.solve(scores)
+    if len(stopped := shares[(shares > 0) & (shares < 0.99)]):
+        steps.insert(1, here.stepped(scores * stopped.min()))
+    return next((step for step in steps if step.cost <= most), None)
+
+
+def _best_yields(fit: FitResult) -> Floats:
+    """Return the parameters with the yields at their maximum, where a row's weights sum to 1."""
+    best = fit.free.copy()
+    for part, free, held in zip(fit.parts, best, fit.at_limit, strict=True):
+        loose = part.model.is_yield & ~held
+        for _ in range(4):
+            information = part.information(free)[np.ix_(loose, loose)]
+            free[loose] += invert(information) @ part.score(free)[loose]
+            np.clip(free, *part.bounds, out=free)
+    return best
+
+
+def _refuse_spike(cost: Cost, free: Floats, held: Bools) -> None:
     for parameter, value, is_held in zip(cost.parameters, free, held, strict=True):
-        if not is_held or value not in parameter.limits:
-            continue
-        if parameter.role is Role.YIELD:
-            raise FitError(
-                f'the yield of "{parameter.component}" ends at zero. '
-                "Remove the component, or give it start values nearer the data."
-            )
-        if parameter.role is Role.WIDTH:
+        if is_held and parameter.role is Role.WIDTH and value in parameter.limits:
             raise SpikeError(
                 f'"{parameter.name}" ends at {value:.3g}, the limit of what a fit of '
                 f"{quoted(cost.components)} can resolve. Narrow the range, or give it a `min`."

@@ -16,7 +16,8 @@ from catsieve.arrays import Floats
 from catsieve.errors import FitError
 from catsieve.fit.algebra import weighted_sum
 from catsieve.fit.parameters import Parameter, Role
-from catsieve.fit.shapes.base import Guess, Shape
+from catsieve.fit.shapes.base import Guess, PeakPlace, Shape
+from catsieve.fit.support import Support
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,15 @@ class Product:
     @classmethod
     def of(cls, shape: Shape) -> Self:
         return cls({"": shape})
+
+    def on(self, supports: Sequence[Support]) -> "Product":
+        """Return the product as the data show it, given the support of each observable."""
+        shapes = zip(self.shapes.items(), supports, strict=True)
+        return Product({key: support.observed(shape) for (key, shape), support in shapes})
+
+    def peaks(self, values: Floats) -> Iterator[PeakPlace]:
+        for key, (shape, settings) in zip(self.shapes, self._split(values), strict=True):
+            yield from (peak.within(key) for peak in shape.peaks(settings))
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -86,11 +96,24 @@ class Mixture:
     """Named components on the same ranges. Its parameters travel as one array, yields first."""
 
     components: Mapping[str, Product]
+    extras: Sequence[Parameter] = ()  # that belong to no shape, and act only through ties
+    supports: Sequence[Support] = ()  # by observable; if there are none, the whole ranges
 
     @classmethod
     def of(cls, shapes: Mapping[str, Shape]) -> Self:
         """Return a mixture in one observable."""
         return cls({name: Product.of(shape) for name, shape in shapes.items()})
+
+    @cached_property
+    def support(self) -> Support:
+        """That of a lone observable."""
+        (support,) = self.supports or [Support.whole(*span) for span in self.ranges]
+        return support
+
+    @cached_property
+    def _observed(self) -> list[Product]:
+        products = list(self.components.values())
+        return [product.on(self.supports) for product in products] if self.supports else products
 
     @cached_property
     def ranges(self) -> list[tuple[float, float]]:
@@ -107,7 +130,8 @@ class Mixture:
         count = Parameter("yield", Role.YIELD, (0.0, math.inf))
         owned = [(name, count) for name in self.components]
         owned += [(name, p) for name, shape in self.components.items() for p in shape.parameters]
-        return [replace(parameter.within(name), component=name) for name, parameter in owned]
+        named = [replace(parameter.within(name), component=name) for name, parameter in owned]
+        return [*named, *self.extras]
 
     @cached_property
     def names(self) -> list[str]:
@@ -123,8 +147,13 @@ class Mixture:
 
     def split(self, values: Floats) -> list[tuple[Product, Floats]]:
         """Return each component with the values of its shapes' parameters."""
-        components = zip(self.components.values(), self._spans, strict=True)
+        components = zip(self._observed, self._spans, strict=True)
         return [(component, values[span]) for component, span in components]
+
+    def peaks(self, values: Floats) -> Iterator[tuple[str, PeakPlace]]:
+        """Yield each peak with its component."""
+        for (name, product), span in zip(self.components.items(), self._spans, strict=True):
+            yield from ((name, peak.within(name)) for peak in product.peaks(values[span]))
 
     def densities(self, x: Floats, values: Floats) -> Floats:
         """Return the normalised densities f, components by rows."""
@@ -144,6 +173,7 @@ class Mixture:
         for at, (shape, settings) in enumerate(self.split(values)):
             for slope in shape.gradient(x, settings, densities[at]):
                 np.multiply(slope, values[at], out=next(unfilled))
+        gradient[len(values) - len(self.extras) :] = 0
         return gradient
 
     def scales(self, values: Floats) -> Floats:
@@ -152,7 +182,8 @@ class Mixture:
         scales = list(np.maximum(yields, yields.sum() / 1000))
         for shape, settings in self.split(values):
             scales += shape.scales(settings)
-        return np.array(scales)
+        extras = values[len(scales) :]
+        return np.array([*scales, *np.where(extras == 0, 1, np.abs(extras))])
 
     def refuse_invalid(self, values: Floats) -> None:
         for name, (shape, settings) in zip(self.components, self.split(values), strict=True):

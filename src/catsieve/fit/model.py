@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from catsieve.arrays import Floats
+from catsieve.arrays import Bools, Floats
 from catsieve.fit.mixture import Mixture
-from catsieve.fit.parameters import Parameter
+from catsieve.fit.parameters import Parameter, Role
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,13 @@ class Free:
     def is_constrained(self) -> bool:
         return self.sigma < math.inf
 
-    def bounds(self, parameter: Parameter) -> Floats:
+    def bounds(self, parameter: Parameter, floor: float | None = None) -> Floats:
         """Return the job's bounds within the parameter's limits, or else its usual ones."""
         high = parameter.usual_max
         if self.max < math.inf or max(self.min, self.start or 0) >= high:
             high = self.max
-        return np.clip([self.min, high], *parameter.limits)
+        lowest, highest = parameter.limits
+        return np.clip([self.min, high], lowest if floor is None else floor, highest)
 
 
 Tie = Callable[[Mapping[str, float]], float]
@@ -47,6 +48,15 @@ class Model:
 
     mixture: Mixture
     settings: Mapping[str, Setting]
+    floors: Mapping[str, float] = field(default_factory=dict)  # of yields that may pass zero
+
+    def changed(self, settings: Mapping[str, Setting]) -> "Model":
+        return replace(self, settings={**self.settings, **settings})
+
+    @cached_property
+    def is_yield(self) -> Bools:
+        """Which of the free parameters are yields."""
+        return np.array([parameter.role is Role.YIELD for parameter in self.free_parameters], bool)
 
     @cached_property
     def free(self) -> dict[str, Free]:
@@ -65,7 +75,10 @@ class Model:
     @cached_property
     def bounds(self) -> Floats:
         """The lower and the upper bounds of the free parameters, as two rows."""
-        pairs = [self.free[parameter.name].bounds(parameter) for parameter in self.free_parameters]
+        pairs = [
+            self.free[parameter.name].bounds(parameter, self.floors.get(parameter.name))
+            for parameter in self.free_parameters
+        ]
         return np.reshape(pairs, (-1, 2)).T
 
     @cached_property
@@ -81,6 +94,15 @@ class Model:
             if not isinstance(setting, Free):
                 known[name] = setting(known) if callable(setting) else setting
         return np.array([known[name] for name in self.mixture.names], np.float64)
+
+    def scales(self, free: Floats) -> Floats:
+        """Return a change in each free parameter that would alter the model markedly."""
+        scales = self.mixture.scales(self.values(free))
+        if not (extras := len(self.mixture.extras)):
+            return scales[self.places]
+        reach = np.max(np.abs(self.jacobian(free)[:-extras]) / scales[:-extras, None], axis=0)
+        is_extra = (np.array(self.places) >= len(scales) - extras) & (reach > 0)
+        return np.divide(1, reach, out=scales[self.places], where=is_extra)
 
     def jacobian(self, free: Floats) -> Floats:
         """Return the derivatives of every parameter (rows) by the free ones (columns)."""

@@ -13,6 +13,9 @@ from catsieve.arrays import Floats, Ints
 from catsieve.fit.likelihood import Points
 from catsieve.fit.shapes.base import BINS
 
+MERGES = (1, 2, 4, 8, 16, 32, 64)  # how many of the finest bins may be taken as one
+_MOST_BINS = 4 * BINS  # over all parts, which have fewer each if they are many
+
 
 @dataclass(frozen=True)
 class MomentSums:
@@ -23,8 +26,11 @@ class MomentSums:
     second: Floats
 
     @classmethod
-    def zero(cls) -> Self:
-        return cls(np.zeros(BINS), np.zeros(BINS), np.zeros(BINS))
+    def zero(cls, bins: int) -> Self:
+        return cls(np.zeros(bins), np.zeros(bins), np.zeros(bins))
+
+    def __getitem__(self, bins: slice) -> "MomentSums":
+        return MomentSums(self.weight[bins], self.first[bins], self.second[bins])
 
     def add(self, bins: Ints, offsets: Floats, weights: Floats) -> None:
         """Add rows. `weights` is overwritten, since a new array would cost more than the sums."""
@@ -41,7 +47,8 @@ class MomentSums:
 
     def points(self, low: float, high: float, merge: int) -> Points:
         """Return two points, at mean ± sd, for each occupied group of `merge` bins."""
-        bins = np.flatnonzero(self.weight)
+        if not len(bins := np.flatnonzero(self.weight)):
+            return Points(np.empty((1, 0)), np.empty(0))
         groups, shift = np.divmod(bins, merge)
         # Measured from its group's low edge, an offset is d + shift.
         weight = self.weight[bins]
@@ -52,7 +59,7 @@ class MomentSums:
         mean = first / weight
         spread = np.sqrt(np.maximum(second / weight - mean**2, 0))
         places = (groups[starts] * merge + mean + [[-1], [1]] * spread).ravel()
-        x = np.clip(low + places * ((high - low) / BINS), low, high)
+        x = np.clip(low + places * ((high - low) / len(self.weight)), low, high)
         return Points(x[np.newaxis], np.tile(weight / 2, 2))
 
 
@@ -70,24 +77,41 @@ class Histogram:
     @property
     def unit(self) -> float:
         """The weight of a typical row."""
-        return float(self.squares.sum() / self.absolute.sum())
+        return float(self.squares.sum() / self.absolute.sum()) if self.absolute.any() else 1.0
+
+
+def bins_of(x: Floats, low: float, high: float, count: int) -> tuple[Ints, Floats]:
+    """Return each value's bin in a closed range, and its offset from that bin's low edge."""
+    offsets = x - low
+    offsets *= count / (high - low)
+    bins = offsets.astype(np.int64)
+    np.minimum(bins, count - 1, out=bins)
+    offsets -= bins
+    return bins, offsets
 
 
 @dataclass
 class Binned:
-    """The moments of some rows. A spread needs weights of one sign, so the signs are kept apart."""
+    """The moments of some rows. A spread needs weights of one sign, so the signs are kept apart.
+
+    The bins of several parts lie end to end. Take them out with `parts` before any other use.
+    """
 
     low: float
     high: float
-    rows: int
+    bins: int  # of one part
+    rows_by_part: Ints
     positive: MomentSums
     negative: MomentSums | None  # this and the next only if the rows have weights
     squared: MomentSums | None
 
     @classmethod
-    def empty(cls, low: float, high: float, *, weighted: bool) -> Self:
-        negative, squared = (MomentSums.zero(), MomentSums.zero()) if weighted else (None, None)
-        return cls(low, high, 0, MomentSums.zero(), negative, squared)
+    def empty(cls, low: float, high: float, *, weighted: bool, parts: int = 1) -> Self:
+        fine_enough = (BINS // merge for merge in MERGES if parts * BINS // merge <= _MOST_BINS)
+        bins = next(fine_enough, BINS // MERGES[-1])
+        negative, squared = (MomentSums.zero(parts * bins) if weighted else None for _ in range(2))
+        rows = np.zeros(parts, np.int64)
+        return cls(low, high, bins, rows, MomentSums.zero(parts * bins), negative, squared)
 
     @classmethod
     def of(cls, x: Floats, u: Floats | None, low: float, high: float) -> Self:
@@ -95,13 +119,13 @@ class Binned:
         binned.add(x, u)
         return binned
 
-    def add(self, x: Floats, u: Floats | None) -> None:
-        offsets = x - self.low
-        offsets *= BINS / (self.high - self.low)
-        bins = offsets.astype(np.int64)
-        np.minimum(bins, BINS - 1, out=bins)  # the range is closed
-        offsets -= bins
-        self.rows += len(x)
+    def add(self, x: Floats, u: Floats | None, parts: Ints | None = None) -> None:
+        bins, offsets = bins_of(x, self.low, self.high, self.bins)
+        if parts is None:
+            self.rows_by_part += len(x)
+        else:
+            self.rows_by_part += np.bincount(parts, minlength=len(self.rows_by_part))
+            bins += parts * self.bins
         self.positive.add(bins, offsets, np.ones(len(x)) if u is None else np.maximum(u, 0))
         if u is not None and self.negative and self.squared:
             self.negative.add(bins, offsets, np.maximum(-u, 0))
@@ -110,23 +134,42 @@ class Binned:
     def __add__(self, other: "Binned") -> "Binned":
         return replace(
             self,
-            rows=self.rows + other.rows,
+            rows_by_part=self.rows_by_part + other.rows_by_part,
             positive=self.positive + other.positive,
             negative=self.negative and other.negative and self.negative + other.negative,
             squared=self.squared and other.squared and self.squared + other.squared,
         )
 
+    def parts(self) -> list["Binned"]:
+        spans = (
+            slice(at * self.bins, (at + 1) * self.bins) for at in range(len(self.rows_by_part))
+        )
+        return [
+            replace(
+                self,
+                rows_by_part=self.rows_by_part[at : at + 1],
+                positive=self.positive[span],
+                negative=self.negative and self.negative[span],
+                squared=self.squared and self.squared[span],
+            )
+            for at, span in enumerate(spans)
+        ]
+
+    @property
+    def rows(self) -> int:
+        return int(self.rows_by_part.sum())
+
+    def _points(self, sums: MomentSums, merge: int) -> Points:
+        return sums.points(self.low, self.high, max(merge * self.bins // BINS, 1))
+
     def points(self, merge: int = 1) -> Points:
-        """Return points of weight Σu."""
-        plus = self.positive.points(self.low, self.high, merge)
-        if self.negative is None:
-            return plus
-        minus = self.negative.points(self.low, self.high, merge)
-        return Points(np.hstack([plus.x, minus.x]), np.concatenate([plus.weights, -minus.weights]))
+        """Return points of weight Σu, for groups of `merge` of the finest bins."""
+        plus = self._points(self.positive, merge)
+        return plus + self._points(self.negative, merge).times(-1) if self.negative else plus
 
     def squares(self, merge: int = 1) -> Points:
         """Return points of weight Σu²."""
-        return (self.squared or self.positive).points(self.low, self.high, merge)
+        return self._points(self.squared or self.positive, merge)
 
     @property
     def histogram(self) -> Histogram:

@@ -14,6 +14,7 @@ class Role(Enum):
     POSITION = auto()  # of a peak
     WIDTH = auto()  # of a peak, which the fit's bins must resolve
     SLOPE = auto()  # of a background
+    END = auto()  # of a density, beyond which it is zero
     OTHER = auto()  # such as a tail, a fraction or a coefficient
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated
 
@@ -14,7 +15,8 @@ from catsieve.expression.tree import Column, Expression, Function
 from catsieve.fit.mixture import Mixture
 from catsieve.fit.model import Free, Model, Setting
 from catsieve.fit.parameters import Parameter, Role
-from catsieve.fit.spec import Component, FittedParameter, Piece, Tables
+from catsieve.fit.spec import Component, FittedParameter, ParameterSetting, Piece, Tables
+from catsieve.fit.support import Support
 from catsieve.spec.base import Name, Range, Section, Sql, problem
 
 
@@ -30,6 +32,7 @@ class ModelSection(Section):
     observable: Sql
     range: Range
     weight: Sql | None = None
+    parameters: dict[Name, ParameterSetting] | None = None  # that belong to no shape
     components: Annotated[dict[Name, Component], Field(min_length=1)]
 
     def pieces(self) -> Iterator[Piece]:
@@ -43,6 +46,9 @@ class ModelSection(Section):
                 raise problem(
                     "only a part of a `sum` has a fraction.", "components", name, "fraction"
                 )
+        for name, given in (self.parameters or {}).items():
+            if isinstance(given, FittedParameter) and given.build().start is None:
+                raise problem("needs a `start`.", "parameters", name)
         model = self.model({})
         self._check_limits(model)
         lost = [name for name in self.components if _is_lost(name, model)]
@@ -64,7 +70,7 @@ class ModelSection(Section):
                     most = f" and below {high:.3g}" if high < math.inf else ""
                     raise problem(f"needs a value above {low:.3g}{most}.", *piece.keys, key)
 
-    def mixture(self, tables: Tables) -> Mixture:
+    def _mixture(self, tables: Tables) -> Mixture:
         span = float(self.range[0]), float(self.range[1])
         # The innermost first, so that a wrong formula is laid at its own door.
         for piece in reversed(list(self.pieces())):
@@ -77,14 +83,34 @@ class ModelSection(Section):
             }
         )
 
-    def model(self, tables: Tables) -> Model:
-        mixture = self.mixture(tables)
-        settings: dict[str, Setting] = dict.fromkeys(mixture.names, Free())
+    def model(self, tables: Tables, support: Support | None = None) -> Model:
+        mixture, extras = self._mixture(tables), self.parameters or {}
+        names = [*mixture.names, *extras]
+        settings: dict[str, Setting] = dict.fromkeys(names, Free())
+        for name, given in extras.items():
+            with _at("parameters", name):
+                settings[name] = _setting(given, "", names)
         for piece in self.pieces():
             for key, given in piece.component.given.items():
                 with _at(*piece.keys, key):
-                    settings[f"{piece.name}.{key}"] = _setting(given, piece.name, mixture.names)
-        return Model(mixture, _ties_last(settings))
+                    settings[f"{piece.name}.{key}"] = _setting(given, piece.name, names)
+        settings = _ties_last(settings)
+        mixture = replace(
+            mixture,
+            extras=[Parameter(name, component=_user(name, settings)) for name in extras],
+            supports=[support] if support and not support.is_whole else [],
+        )
+        return Model(mixture, settings)
+
+
+def _user(extra: str, settings: Mapping[str, Setting]) -> str:
+    """Return the first component that is tied to a parameter of no shape."""
+    for name, setting in settings.items():
+        if isinstance(setting, Function) and extra in setting.expression.columns:
+            return name.partition(".")[0] if "." in name else _user(name, settings)
+    raise problem(
+        f"no shape uses it. Tie one to it, as in `sigma: 2 * {extra}`.", "parameters", extra
+    )
 
 
 def _setting(given: float | FittedParameter | str, piece: str, names: list[str]) -> Setting:
@@ -131,7 +157,10 @@ def _is_within(setting: Setting, parameter: Parameter) -> bool:
 
 def _is_lost(component: str, model: Model) -> bool:
     """Say whether a component has a peak, and nothing says where."""
-    parameters = [p for p in model.mixture.parameters if p.component == component]
+    mixture = model.mixture
+    parameters = [
+        p for p in mixture.parameters if p.component == component and p not in mixture.extras
+    ]
     names = {parameter.name for parameter in parameters}
     positions = [model.settings[p.name] for p in parameters if p.role is Role.POSITION]
     return bool(positions) and all(

@@ -64,7 +64,7 @@ def _pages(result: Result, subsample: str | None) -> list[Page]:
         sf = result.subsample(subsample)
         return [Page(chapters=chapters({sf.name: sf.cells}))]
     stored = result.stored
-    return [analysis.page(stored.part(analysis), subsample) for analysis in stored.job.analyses]
+    return [analysis.page(stored.part(analysis), subsample) for analysis in stored.analyses]
 
 
 def _comparison(result: Result, other: Result, subsample: str | None, at: Sequence[Point]) -> Page:

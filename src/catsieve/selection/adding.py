@@ -34,7 +34,9 @@ def added(first: CellMap, second: CellMap) -> CellMap:
         )
     return CellMap(
         first.name,
-        first.estimator.on(DerivedCube(first.grid, terms)),
+        first.estimator.on(
+            DerivedCube(first.grid, terms), [*first.estimator.doubts, *second.estimator.doubts]
+        ),
         first.counts and second.counts and first.counts + second.counts,
         second.units | first.units,
         first.origins | second.origins,

@@ -1,6 +1,6 @@
 """The `selection` section as an analysis: its summary, and its part of the report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from catsieve.selection.beta import ONE_SIGMA
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.columns import WEIGHT_SUMS, stored_names
 from catsieve.selection.efficiency import WeightSums
-from catsieve.selection.record import IdListRecord, SelectionRecord
+from catsieve.selection.record import EfficiencyRecord, IdListRecord, SelectionRecord
 from catsieve.selection.run import SelectionWork
 from catsieve.selection.spec import BetaPrior, Prior, SelectionSection
 from catsieve.selection.store import stored_estimators
@@ -74,6 +74,9 @@ class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
         lines.append(f"  Cells: {occupied:,} occupied of {grid.size:,}")
         if section.prior:
             lines.append(f"  Prior: {_prior_words(section.prior)}")
+        if record.loadings:
+            apart = "fitted apart" if section.shapes == "separate" else "given the same shapes"
+            lines.append(f"  Passing and failing rows are {apart}; the errors include the fit's")
 
         n = record.rows.used
         last = "efficiency" if weighted else "rows where the prior dominates"
@@ -82,7 +85,7 @@ class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
             names = stored_names(name, weighted=weighted)
             k = record.totals[names["k"]]
             if weighted:
-                figure = _efficiency([record.totals[names[kind]] for kind in WEIGHT_SUMS])
+                figure = _efficiency(record, name)
             elif name in record.prior_dominates:
                 figure = f"{record.prior_dominates[name] / max(n, 1):.1%}"
             else:
@@ -120,10 +123,19 @@ def _prior_words(prior: Prior) -> str:
     return prior
 
 
-def _efficiency(totals: Sequence[float]) -> str:
-    sums = WeightSums(*(np.array(total, np.float64) for total in totals))
-    low, high = sums.interval(ONE_SIGMA)
-    return f"{sums.estimate():.4f} [{low:.4f}, {high:.4f}]"
+def _efficiency(record: SelectionRecord, subsample: str) -> str:
+    if record.efficiencies:
+        whole = record.efficiencies[subsample]
+    else:
+        names = stored_names(subsample, weighted=True)
+        sums = WeightSums(*(np.array(record.totals[names[kind]], float) for kind in WEIGHT_SUMS))
+        mean, low, high = map(
+            float, (sums.estimate(), *sums.interval(ONE_SIGMA, may_collapse=True))
+        )
+        whole = EfficiencyRecord(mean=mean, low=low, high=high, unphysical_cells=0)
+    figure = "-" if whole.mean is None else f"{whole.mean:.4f} [{whole.low:.4f}, {whole.high:.4f}]"
+    cells = whole.unphysical_cells
+    return f"{figure}; {plural(cells, 'unphysical cell')}" if cells else figure
 
 
 def _list_line(name: str, ids: IdListRecord) -> str:

@@ -55,7 +55,9 @@ class CellMap:
 
     def onto(self, grid: Grid, bins: Sequence[Ints | None]) -> Self:
         """Return the sums on a coarser grid."""
-        return replace(self, estimator=self.estimator.on(DerivedCube(grid, [self.term(bins)])))
+        cube = DerivedCube(grid, [self.term(bins)])
+        doubts = [doubt.onto(grid, bins) for doubt in self.estimator.doubts]
+        return replace(self, estimator=self.estimator.on(cube, doubts))
 
     def only(self, *names: str, sky: bool = False) -> Self:
         """Return the map of these axes alone, and of the sky if that is kept."""

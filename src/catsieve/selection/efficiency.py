@@ -16,6 +16,10 @@ class WeightSums:
     failed: Floats
     passed_squares: Floats
     failed_squares: Floats
+    # What the fit of the weights adds to the variance of P, to that of F, and to their covariance.
+    fit_pass: Floats | float = 0.0
+    fit_fail: Floats | float = 0.0
+    fit_both: Floats | float = 0.0
 
     @property
     def _total(self) -> Floats:
@@ -28,15 +32,22 @@ class WeightSums:
 
     def variance(self) -> Floats:
         rate = self.estimate()
-        spread = (1 - rate) ** 2 * self.passed_squares + rate**2 * self.failed_squares
-        return spread / self._total**2
+        spread = (
+            (1 - rate) ** 2 * (self.passed_squares + self.fit_pass)
+            + rate**2 * (self.failed_squares + self.fit_fail)
+            - 2 * rate * (1 - rate) * self.fit_both
+        )
+        return np.maximum(spread, 0) / self._total**2
 
-    def interval(self, level: float) -> tuple[Floats, Floats]:
+    def interval(self, level: float, *, may_collapse: bool = False) -> tuple[Floats, Floats]:
         """Return the bounds in [0, 1] of a score interval, which is Wilson's for a constant weight.
 
-        It holds every ε with (P − εT)² ≤ z² [cε(1 − ε)T + (1 − ε)² a + ε² b]. Here c, the smaller
-        of P₂/P and F₂/F where positive, is the weight of a signal row, and a = max(P₂ − cP, 0) and
-        b = max(F₂ − cF, 0) are the noise that the background adds.
+        It holds every ε with (P − εT)² − d² ≤ z² [ε(1 − ε)(cT − 2 cov) + (1 − ε)² a + ε² b].
+
+        c, the smaller of P₂/P and F₂/F where positive, is the weight of a signal row. Background
+        and fit add the noise a = max(var P − cP, 0) and b = max(var F − cF, 0). d is how far P lies
+        beyond 0 or T, so that an unphysical estimate is judged beside the best physical one.
+        Format 1 had no d, and its intervals `may_collapse` to a point.
         """
         z2 = NormalDist().inv_cdf((1 + level) / 2) ** 2
         total = self._total  # everything below is in units of T
@@ -46,13 +57,16 @@ class WeightSums:
             passed2 / np.where(passed > 0, passed, np.nan),
             failed2 / np.where(failed > 0, failed, np.nan),
         )
-        passed_noise = np.maximum(passed2 - row_weight * passed, 0)
-        failed_noise = np.maximum(failed2 - row_weight * failed, 0)
-        square = 1 + z2 * (row_weight - passed_noise - failed_noise)
+        passed_noise = np.maximum(passed2 + self.fit_pass / total**2 - row_weight * passed, 0)
+        failed_noise = np.maximum(failed2 + self.fit_fail / total**2 - row_weight * failed, 0)
+        mixed = row_weight - 2 * self.fit_both / total**2
+        square = 1 + z2 * (mixed - passed_noise - failed_noise)
 
         def lowest(share: Floats, noise: Floats) -> Floats:
             """Return the smaller root of square · ε² − linear · ε + constant."""
-            linear, constant = 2 * share + z2 * (row_weight - 2 * noise), share * share - z2 * noise
+            linear = 2 * share + z2 * (mixed - 2 * noise)
+            excess = 0 if may_collapse else np.maximum(share - 1, 0)
+            constant = share**2 - excess**2 - z2 * noise
             root = np.sqrt(np.maximum(linear**2 - 4 * square * constant, 0))
             bounded = (share > 0) & (constant > 0)
             return np.clip(2 * constant * bounded / np.where(bounded, linear + root, 1), 0, 1)

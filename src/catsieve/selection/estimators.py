@@ -1,8 +1,8 @@
 """From a cube's sums to probabilities."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,6 +15,7 @@ from catsieve.cube.sharded import ShardedCube
 from catsieve.errors import JobError
 from catsieve.selection import beta, efficiency
 from catsieve.selection.columns import WEIGHT_SUMS
+from catsieve.selection.doubt import ADDED, FitDoubt
 from catsieve.selection.spec import NO_POSTERIOR
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class Estimator:
 
     cube: ShardedCube
     names: dict[str, str]
+    doubts: Sequence[FitDoubt] = field(default=(), kw_only=True)  # of the fits behind its weights
 
     quantity: ClassVar[str] = "probability"  # what a figure calls the estimate
     has_counts: ClassVar[bool] = True
@@ -64,9 +66,9 @@ class Estimator:
     def refuse_summing(self, action: str) -> None:
         """Raise unless the sums of cells can be added."""
 
-    def on(self, cube: ShardedCube) -> "Estimator":
+    def on(self, cube: ShardedCube, doubts: Sequence[FitDoubt]) -> "Estimator":
         """Return the same estimator for a derived cube, whose sums have the plain names."""
-        return replace(self, cube=cube, names={name: name for name in self.names})
+        return replace(self, cube=cube, names={name: name for name in self.names}, doubts=doubts)
 
     def prepared(self) -> "Estimator":
         """Return the estimator with any slow work done, so that no worker repeats it."""
@@ -209,7 +211,7 @@ class LearntPrior(Bayesian):
             _ = self.hierarchy
         return self
 
-    def on(self, cube: ShardedCube) -> "Estimator":
+    def on(self, cube: ShardedCube, doubts: Sequence[FitDoubt]) -> "Estimator":
         return LearntPrior(cube, {name: name for name in self.names})
 
     def _posteriors(self, shard: int, keys: Ints, n: Ints, k: Ints) -> Columns:
@@ -232,6 +234,8 @@ class LearntPrior(Bayesian):
 class Weighted(Estimator):
     """An efficiency map: `n` and `k` still count rows, but the estimate is from their weights."""
 
+    is_format_1: bool = False
+
     quantity = "efficiency"
 
     def mean(self, keys: Ints) -> Floats:
@@ -239,9 +243,14 @@ class Weighted(Estimator):
 
     def describe(self, keys: Ints, level: float | None) -> Columns:
         sums = self.sums(keys)
-        weights = efficiency.WeightSums(*(sums[name] for name in WEIGHT_SUMS))
+        from_fits = np.zeros((len(ADDED), len(keys)))
+        for doubt in self.doubts:
+            from_fits += list(doubt.at(keys, ADDED).values())
+        weights = efficiency.WeightSums(*(sums[name] for name in WEIGHT_SUMS), *from_fits)
         mean = weights.estimate()
-        low, high = weights.interval(level) if level else _unknown(keys)
+        low, high = (
+            weights.interval(level, may_collapse=self.is_format_1) if level else _unknown(keys)
+        )
         return {
             "n": sums["n"],
             "k": sums["k"],

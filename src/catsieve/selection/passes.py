@@ -1,22 +1,24 @@
 """Counting trials and successes in each cell."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from catsieve.arrays import Ints
 from catsieve.cube.codes import MISSING, OUTSIDE
 from catsieve.cube.sparse import Accumulator
 from catsieve.engine.reduction import Partial, Reduction, Tally
 from catsieve.expression.tree import Expression, Rows
-from catsieve.selection import shards
+from catsieve.selection import doubt, shards
 from catsieve.selection.columns import WEIGHT_SUMS, stored_names
 from catsieve.selection.locator import Locator
 from catsieve.selection.subsamples import Subsample
 from catsieve.storage.record import RowCounts
 from catsieve.storage.staging import Staging
+from catsieve.sweights.weighting import Weighting
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Counted(Partial):
     totals: dict[str, int | float]  # of each sum of the cube
     files: list[str]
     outlines: list[shards.Outline]  # of each chunk's cube
+    loading_outlines: list[shards.Outline]  # and of its loadings, if it has any
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Count(Reduction[Counted]):
     locator: Locator
     subsamples: Sequence[Subsample]
     weight: Expression | None
-    beyond_range: Expression | None  # true if a row lacks its weight for lying outside some range
+    weightings: Mapping[str, Weighting]  # by subsample, if the weight is made from sWeights
     staging: Staging
 
     partial_type = Counted
@@ -43,7 +46,8 @@ class Count(Reduction[Counted]):
     @property
     def expressions(self) -> list[Expression | None]:
         tested = [subsample.expression for subsample in self.subsamples]
-        return [self.where, self.weight, self.beyond_range, *self.locator.expressions, *tested]
+        weighed = [used for weighting in self.weightings.values() for used in weighting.expressions]
+        return [self.where, self.weight, *self.locator.expressions, *tested, *weighed]
 
     @property
     def cut(self) -> Expression | None:
@@ -58,6 +62,7 @@ class Count(Reduction[Counted]):
             {name: total + right.totals[name] for name, total in left.totals.items()},
             left.files + right.files,
             left.outlines + right.outlines,
+            left.loading_outlines + right.loading_outlines,
         )
 
     def files(self, sums: Counted) -> list[str]:
@@ -74,6 +79,10 @@ class _Counting:
         if weighted:
             dtypes |= {names[kind]: np.float64 for names in self._names for kind in WEIGHT_SUMS}
         self._cells = Accumulator(dtypes, count.locator.grid.size)
+        self._loadings = {
+            name: [weighting.influence.layout.nothing()] * len(doubt.SIDES)
+            for name, weighting in count.weightings.items()
+        }
 
     def add(self, rows: Rows) -> None:
         count = self._count
@@ -85,24 +94,43 @@ class _Counting:
         }
         keys = count.locator.keys(rows)
         if count.weight:
-            weights = rows.weights(count.weight)
-            weightless = np.isnan(weights)
-            is_outside = count.beyond_range is not None and rows.floats(count.beyond_range) > 0
-            reason = np.where(is_outside, OUTSIDE, MISSING)
-            keys = np.where(weightless, np.minimum(keys, reason), keys)
-            weights = np.where(weightless, 0, weights)
-            for names in self._names:
-                passed = weights * amounts[names["k"]]
-                failed = weights - passed
-                sums = passed, failed, passed**2, failed**2
-                amounts |= {names[kind]: s for kind, s in zip(WEIGHT_SUMS, sums, strict=True)}
+            keys = self._weigh(rows, keys, amounts)
         # The codes for rows with no cell are counted like cells, which spares a branch.
         self._cells.add(keys, amounts)
+
+    def _weigh(self, rows: Rows, keys: Ints, amounts: dict[str, NDArray[Any]]) -> Ints:
+        """Add the weights to `amounts`. Return the keys, with no cell for a weightless row."""
+        count = self._count
+        weightings = [count.weightings.get(subsample.name) for subsample in count.subsamples]
+        weights = [by.weights(rows) if by else rows.weights(count.weight) for by in weightings]
+        weightless, reason = np.isnan(weights).any(axis=0), np.full(len(keys), MISSING)
+        if first := weightings[0]:
+            reason[rows.supplied_by(first.supplier).is_beyond] = OUTSIDE
+        keys = np.where(weightless, np.minimum(keys, reason), keys)
+        for subsample, names, weighting, weight in zip(
+            count.subsamples, self._names, weightings, np.where(weightless, 0, weights), strict=True
+        ):
+            passes = amounts[names["k"]]
+            passed, failed = weight * passes, weight * ~passes
+            sums = passed, failed, passed**2, failed**2
+            amounts |= {names[kind]: s for kind, s in zip(WEIGHT_SUMS, sums, strict=True)}
+            if weighting:
+                sides = [np.where(side, keys, OUTSIDE) for side in (passes, ~passes)]
+                pairs = zip(
+                    self._loadings[subsample.name], weighting.loadings(rows, sides), strict=True
+                )
+                self._loadings[subsample.name] = [so_far + more for so_far, more in pairs]
+        return keys
 
     def finish(self) -> Counted:
         staging = self._count.staging
         files = [path for matcher in self._matchers for path in matcher.finish()]
-        files.append(shards.spilt(staging, self._chunk))
+        files.append(shards.spilt(staging, shards.FOLDER, self._chunk))
+        loading_outlines = []
+        if self._loadings:
+            loadings = doubt.as_cube(self._loadings)
+            loading_outlines.append(shards.spill(loadings, staging, doubt.FOLDER, self._chunk))
+            files.append(shards.spilt(staging, doubt.FOLDER, self._chunk))
         everything = self._cells.cube()
         cube = everything.between(0, self._count.locator.grid.size)
         rows = RowCounts.of(
@@ -115,5 +143,6 @@ class _Counting:
             rows,
             {name: sums.sum().item() for name, sums in cube.sums.items()},
             [staging.name_of(path) for path in files],
-            [shards.spill(cube, staging, self._chunk)],
+            [shards.spill(cube, staging, shards.FOLDER, self._chunk)],
+            loading_outlines,
         )

@@ -1,6 +1,7 @@
 """The `selection` part of a stored result."""
 
 from catsieve.storage.record import CheckedFile, Record, RowCounts
+from catsieve.sweights.loadings import Layout
 
 
 class ShardRecord(CheckedFile):
@@ -15,6 +16,22 @@ class IdListRecord(Record):
     examples: list[int | str]  # of those
 
 
+class LoadingsRecord(Record):
+    """What an sWeighted map keeps of the fit's errors."""
+
+    layouts: dict[str, Layout]  # by subsample
+    shards: list[ShardRecord]
+
+
+class EfficiencyRecord(Record):
+    """Of all the cells as one, with its 68% interval. None if the weights sum to 0 or less."""
+
+    mean: float | None
+    low: float | None
+    high: float | None
+    unphysical_cells: int
+
+
 class SelectionRecord(Record):
     rows: RowCounts
     totals: dict[str, int | float]  # of each sum of the cube
@@ -24,3 +41,5 @@ class SelectionRecord(Record):
     shards: list[ShardRecord]
     priors: dict[str, CheckedFile]
     prior_dominates: dict[str, int]  # the rows in cells where it does
+    loadings: LoadingsRecord | None = None
+    efficiencies: dict[str, EfficiencyRecord] | None = None  # by subsample; format 1 has none

@@ -4,22 +4,29 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from catsieve.analysis.base import Binding, Pending, Run, Work
 from catsieve.catalog.files import File
+from catsieve.engine.reduction import Totals
 from catsieve.expression.tree import Expression
-from catsieve.selection import shards
-from catsieve.selection.beta import Pull
+from catsieve.selection import doubt, shards
+from catsieve.selection.beta import ONE_SIGMA, Pull
 from catsieve.selection.bind import bind_locator
+from catsieve.selection.cellmap import CellMap
 from catsieve.selection.columns import stored_names
+from catsieve.selection.estimators import STATUSES, Estimator
 from catsieve.selection.passes import Count, Counted
-from catsieve.selection.record import SelectionRecord, ShardRecord
+from catsieve.selection.record import EfficiencyRecord, LoadingsRecord, SelectionRecord, ShardRecord
 from catsieve.selection.spec import SelectionSection, prior_shapes
-from catsieve.selection.store import StoredCube, learnt_estimator
+from catsieve.selection.store import StoredCube, learnt_estimator, stored_estimators
 from catsieve.selection.subsamples import Subsample, bind_subsample
 from catsieve.storage.record import CheckedFile
 from catsieve.storage.staging import Staging
-from catsieve.sweights.run import SWeightsWork
-from catsieve.sweights.supplier import BEYOND_RANGE
+from catsieve.sweights.fitting import JobFits
+from catsieve.sweights.histograms import BinnedVariable
+from catsieve.sweights.run import Assumption, Condition, SWeightsWork
+from catsieve.sweights.weighting import Weighting
 
 _MANY_IDS, _MANY_IDS_SHARE = 5, 0.02  # that a parent lacks
 
@@ -35,13 +42,32 @@ class SelectionWork(Work[SelectionRecord]):
             bind_subsample(binder, name, given) for name, given in section.subsamples.items()
         ]
         self._locator = bind_locator(binder, section)
-        self._beyond_range = None
-        if sweights and sweights.is_in(self._weight):
-            self._beyond_range = BEYOND_RANGE
-            for keys, expression in self._variables():
-                sweights.refuse_dependent(expression, ("selection", *keys))
+        self._prepared: dict[str, Subsample] = {}
+        self._has_sweights = bool(sweights and sweights.is_in(self._weight))
+        if sweights and self._has_sweights:
+            self._rely_on(sweights)
         units = zip(section.axes, map(binder.unit, self._locator.axes), strict=True)
         self._units = {name: unit for name, unit in units if unit}
+
+    def _rely_on(self, sweights: SWeightsWork) -> None:
+        """Tell the fit what this map assumes of its weights, and which rows to fit apart."""
+        for keys, expression in self._variables():
+            sweights.refuse_dependent(expression, ("selection", *keys))
+        for binned in map(BinnedVariable, self._locator.grid.axes, self._locator.axes):
+            sweights.assumptions.append(Assumption(binned, in_map=True))
+        for subsample in self._subsamples:
+            prepare = partial(self._condition, subsample)
+            sweights.conditions[subsample.name] = Condition(
+                prepare, self._section.shapes == "separate"
+            )
+
+    def _prepare(self, subsample: Subsample, staging: Staging) -> Subsample:
+        if subsample.name not in self._prepared:
+            self._prepared[subsample.name] = subsample.prepared(staging)
+        return self._prepared[subsample.name]
+
+    def _condition(self, subsample: Subsample, staging: Staging) -> Expression:
+        return self._prepare(subsample, staging).condition(staging)
 
     def _variables(self) -> Iterator[tuple[tuple[str, ...], Expression]]:
         """Yield what decides a row's cell and its success, each with its keys in the section."""
@@ -69,11 +95,35 @@ class SelectionWork(Work[SelectionRecord]):
         return [*lines, *(f"  Axis {axis}" for axis in grid.axes), f"  Cells: {grid.size:,}"]
 
     def start(self, run: Run) -> Pending[SelectionRecord]:
-        subsamples = [subsample.prepared(run.staging) for subsample in self._subsamples]
-        count = Count(
-            self._where, self._locator, subsamples, self._weight, self._beyond_range, run.staging
-        )
-        return Pending([count], lambda totals: self._finish(run, subsamples, totals[count]))
+        subsamples = [self._prepare(subsample, run.staging) for subsample in self._subsamples]
+        weightings = {}
+        if self._has_sweights and self._weight and (fits := run.earlier.get(JobFits)):
+            for name in self._section.subsamples:
+                weightings[name] = Weighting.of(self._weight, fits.by_side.get(name, fits.main))
+        count = Count(self._where, self._locator, subsamples, self._weight, weightings, run.staging)
+
+        def finish(totals: Totals) -> SelectionRecord:
+            record = self._finish(run, subsamples, totals[count])
+            if weightings:
+                loadings = self._store_loadings(run, weightings, totals[count])
+                record = record.model_copy(update={"loadings": loadings})
+            if self._weight:
+                maps = stored_estimators(self._section, record, run.staging.result)
+                efficiencies = {name: _efficiency(estimator) for name, estimator in maps}
+                record = record.model_copy(update={"efficiencies": efficiencies})
+            return record
+
+        return Pending([count], finish)
+
+    def _store_loadings(
+        self, run: Run, weightings: Mapping[str, Weighting], counted: Counted
+    ) -> LoadingsRecord:
+        layouts = {name: weighting.influence.layout for name, weighting in weightings.items()}
+        parts = next(iter(layouts.values())).parts
+        run.staging.make(doubt.FOLDER)
+        planned = shards.plan(counted.loading_outlines, self._locator.grid, parts)
+        merged = run.engine.each("Merging", partial(_merge_loadings, run.staging), planned)
+        return LoadingsRecord(layouts=layouts, shards=merged)
 
     def _finish(
         self, run: Run, subsamples: Sequence[Subsample], counted: Counted
@@ -123,6 +173,7 @@ class SelectionWork(Work[SelectionRecord]):
             shards=entries,
             priors=priors,
             prior_dominates={name: pull.dominated for name, pull in pulls.items()},
+            efficiencies={},
         )
 
 
@@ -130,12 +181,26 @@ def _merge(
     staging: Staging, priors: Mapping[str, tuple[float, float]], shard: shards.Shard
 ) -> tuple[ShardRecord, dict[str, Pull]]:
     """Write a shard and, while it is at hand, find each fixed prior's pull on it."""
-    entry, cube = shards.merge(staging, shard)
+    entry, cube = shards.merge(staging, shards.FOLDER, shard)
     pulls = {}
     for name, (alpha, beta) in priors.items():
         n, k = (cube.sums[stored] for stored in stored_names(name, weighted=False).values())
         pulls[name] = Pull.of(n, k + alpha, n - k + beta)
     return entry, pulls
+
+
+def _merge_loadings(staging: Staging, shard: shards.Shard) -> ShardRecord:
+    return shards.merge(staging, doubt.FOLDER, shard)[0]
+
+
+def _efficiency(estimator: Estimator) -> EfficiencyRecord:
+    whole = CellMap("", estimator).only().estimator.describe(np.zeros(1, np.int64), ONE_SIGMA)
+    figures = {name: whole[name].item() for name in ("mean", "low", "high")}
+    statuses = (estimator.describe(shard.keys, None)["status"] for shard in estimator.cube)
+    return EfficiencyRecord(
+        **{name: None if math.isnan(figure) else figure for name, figure in figures.items()},
+        unphysical_cells=sum(int(np.sum(s == STATUSES.index("unphysical"))) for s in statuses),
+    )
 
 
 def _is_far(predicted: float, n: int, k: float) -> bool:

@@ -48,14 +48,15 @@ class Shard:
         return f"shard {self.index} of the counts"
 
 
-def spilt(staging: Staging, chunk: int) -> Path:
-    return staging.scratch / f"cube-{chunk}.arrow"
+def spilt(staging: Staging, folder: str, chunk: int) -> Path:
+    return staging.scratch / f"{folder}-{chunk}.arrow"
 
 
-def spill(cube: Cube, staging: Staging, chunk: int) -> Outline:
+def spill(cube: Cube, staging: Staging, folder: str, chunk: int) -> Outline:
+    """Leave a chunk's share of the cube that will be stored in `folder`."""
     batch = cube.to_arrow()
     with (
-        staging.write(spilt(staging, chunk)) as draft,
+        staging.write(spilt(staging, folder, chunk)) as draft,
         pa.ipc.new_file(str(draft), batch.schema) as writer,
     ):
         writer.write_batch(batch)
@@ -63,20 +64,21 @@ def spill(cube: Cube, staging: Staging, chunk: int) -> Outline:
     return Outline(len(cube), marks.tolist(), int(cube.keys.max(initial=-1)))
 
 
-def plan(outlines: Sequence[Outline], grid: Grid) -> list[Shard]:
+def plan(outlines: Sequence[Outline], grid: Grid, keys_in_cell: int = 1) -> list[Shard]:
     """Cut the keys into shards of nearly equal work, however crowded parts of the sky are."""
+    size, block = grid.size * keys_in_cell, grid.block * keys_in_cell
     chunks = np.flatnonzero([outline.cells for outline in outlines])
     filled = [outlines[chunk] for chunk in chunks.tolist()]
     if not filled:
-        return [Shard(0, 0, grid.size, (0,))]
+        return [Shard(0, 0, size, (0,))]
     marks = np.concatenate([outline.marks for outline in filled])
     cells_per_mark = np.concatenate(
         [np.full(len(outline.marks), outline.cells / len(outline.marks)) for outline in filled]
     )
     order = np.argsort(marks, kind="stable")
     full = np.flatnonzero(np.diff(np.cumsum(cells_per_mark[order]) // SHARD_CELLS)) + 1
-    cuts = np.unique(marks[order][full] // grid.block * grid.block)
-    bounds = [0, *cuts[cuts > marks.min()].tolist(), grid.size]
+    cuts = np.unique(marks[order][full] // block * block)
+    bounds = [0, *cuts[cuts > marks.min()].tolist(), size]
     first, last = np.array([(outline.marks[0], outline.last) for outline in filled]).T
     return [
         Shard(index, start, stop, tuple(chunks[(first < stop) & (last >= start)].tolist()))
@@ -84,16 +86,16 @@ def plan(outlines: Sequence[Outline], grid: Grid) -> list[Shard]:
     ]
 
 
-def merge(staging: Staging, shard: Shard) -> tuple[ShardRecord, Cube]:
+def merge(staging: Staging, folder: str, shard: Shard) -> tuple[ShardRecord, Cube]:
     """Write one shard of the result, and return its entry for the record, and its cells."""
     parts = []
     for chunk in shard.chunks:
-        path = str(spilt(staging, chunk))
+        path = str(spilt(staging, folder, chunk))
         with reading(path), pa.memory_map(path) as file:
             cube = Cube.from_arrow(pa.ipc.open_file(file).read_all())
         parts.append(cube.between(shard.start, shard.stop))
     cube = Cube.total(parts)
-    stored = staging.store(f"{FOLDER}/part-{shard.index:06}.parquet", encode(cube))
+    stored = staging.store(f"{folder}/part-{shard.index:06}.parquet", encode(cube))
     return ShardRecord(**stored.model_dump(), start=shard.start, cells=len(cube)), cube
 
 

@@ -94,17 +94,23 @@ class SelectionSection(Section):
     subsamples: Annotated[dict[Name, SubsampleSection], Field(min_length=1)]
     prior: Prior | None = None  # None only with a `weight`
     weight: Sql | None = None
+    shapes: Literal["separate", "shared"] | None = None  # only with a `weight`
 
     @model_validator(mode="before")
     @classmethod
-    def _default_prior(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("prior") is None and given.get("weight") is None:
-            return given | {"prior": DEFAULT_PRIOR}
-        return given
+    def _defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        key, default = (
+            ("prior", DEFAULT_PRIOR) if given.get("weight") is None else ("shapes", "separate")
+        )
+        return given | {key: default} if given.get(key) is None else given
 
     def check(self) -> None:
         if self.weight is not None and self.prior is not None:
             raise problem(f"cannot go with `weight`: {NO_POSTERIOR} Remove it.", "prior")
+        if self.weight is None and self.shapes is not None:
+            raise problem("needs a `weight` that is made from sWeights.", "shapes")
         if len({name.casefold() for name in self.subsamples}) < len(self.subsamples):
             raise problem("two names differ only in letter case.", "subsamples")
         bounds = [f"{name}_{side}" for name in self.axes for side in ("low", "high")]

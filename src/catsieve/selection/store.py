@@ -13,6 +13,7 @@ from catsieve.cube.grid import Grid
 from catsieve.cube.sharded import ShardedCube
 from catsieve.cube.sparse import Cube
 from catsieve.selection.columns import stored_names
+from catsieve.selection.doubt import FitDoubt, by_part
 from catsieve.selection.estimators import Estimator, FixedPrior, LearntPrior, Weighted
 from catsieve.selection.record import SelectionRecord, ShardRecord
 from catsieve.selection.spec import SelectionSection, prior_shapes
@@ -51,7 +52,13 @@ def stored_estimators(
     cube = StoredCube(section.grid(), folder, record.shards)
     for name in section.subsamples:
         if section.prior is None:
-            yield name, Weighted(cube, stored_names(name, weighted=True))
+            doubts = []
+            if loadings := record.loadings:
+                layout = loadings.layouts[name]
+                stored = StoredCube(by_part(cube.grid, layout.parts), folder, loadings.shards)
+                doubts.append(FitDoubt(stored, name, layout))
+            names = stored_names(name, weighted=True)
+            yield name, Weighted(cube, names, record.efficiencies is None, doubts=doubts)
         elif shapes := prior_shapes(section.prior):
             yield name, FixedPrior(cube, stored_names(name, weighted=False), *shapes)
         else:

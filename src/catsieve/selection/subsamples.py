@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from catsieve.arrays import Bools
+from catsieve.arrays import Bools, Ints
 from catsieve.binding.binder import Binder, condition, read_columns, side_columns
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
@@ -54,6 +54,10 @@ class Subsample:
     def prepared(self, staging: Staging) -> "Subsample":
         """Do any work that comes before the scan, and return what is sent to the workers."""
         return self
+
+    def condition(self, staging: Staging) -> Expression:
+        """Return what is true for its rows, once it is `prepared`."""
+        return self.expression
 
     def matcher(self, staging: Staging, chunk: int) -> Matcher:
         return Matcher(self.expression)
@@ -137,6 +141,9 @@ class SortedIds(Subsample):
         """Return the file of the distinct ids, or of the places in it that a chunk met."""
         return staging.scratch / f"ids-{self.name}-{'sorted' if chunk is None else chunk}.npy"
 
+    def condition(self, staging: Staging) -> Expression:
+        return _IsListed(self.expression, self.path(staging))
+
     def matcher(self, staging: Staging, chunk: int) -> Matcher:
         return _IdMatcher(self, staging, chunk)
 
@@ -167,20 +174,33 @@ class _IdMatcher(Matcher):
         self._met = [np.empty(0, np.uint32)]
 
     def __call__(self, rows: Rows) -> Bools:
-        values = rows[self.expression]
-        if values.data is None:
-            return np.zeros(rows.length, np.bool_)
-        ids, present = _comparable(values)
-        # In the list's own type, or NumPy would copy the list; the comparison sees the whole id.
-        places = np.searchsorted(self._ids, ids.astype(self._ids.dtype))
-        places = np.minimum(places, len(self._ids) - 1)
-        is_listed = (self._ids[places] == ids) & present
+        places, is_listed = _look_up(self._ids, rows[self.expression], rows.length)
         self._met.append(places[is_listed].astype(np.uint32))
         return is_listed
 
     def finish(self) -> list[Path]:
         _save(self._staging, self._output, np.concatenate(self._met))
         return [self._output]
+
+
+class _IsListed(Expression):
+    def __init__(self, parent_id: Expression, sorted_ids: Path) -> None:
+        self._parent_id, self._path = parent_id, sorted_ids
+        self.columns, self.signature = parent_id.columns, f"{parent_id.signature} in {sorted_ids}"
+
+    def evaluate(self, rows: Rows) -> Values:
+        listed = np.load(self._path, mmap_mode="r")
+        return Values(_look_up(listed, rows[self._parent_id], rows.length)[1])
+
+
+def _look_up(listed: NDArray[Any], values: Values, length: int) -> tuple[Ints, Bools]:
+    """Return where each id is in a sorted list, and whether it is there at all."""
+    if values.data is None:
+        return np.zeros(length, np.int64), np.zeros(length, np.bool_)
+    ids, present = _comparable(values)
+    # In the list's own type, or NumPy would copy the list; the comparison sees the whole id.
+    places = np.minimum(np.searchsorted(listed, ids.astype(listed.dtype)), len(listed) - 1)
+    return places, (listed[places] == ids) & present
 
 
 def _comparable(values: Values) -> tuple[NDArray[Any], Bools]:

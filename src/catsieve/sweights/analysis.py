@@ -1,19 +1,23 @@
 """The `sweights` section as an analysis: its summary, and its part of the report."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from catsieve.analysis.base import Analysis, Application, Binding, Stored
 from catsieve.analysis.page import Chapter, Page, Picture, Verdict
+from catsieve.fit.support import Support
 from catsieve.spec.base import Section
 from catsieve.sweights import plots
 from catsieve.sweights.apply import WeightAnnotator
-from catsieve.sweights.record import SWeightsRecord
-from catsieve.sweights.run import SWeightsWork
+from catsieve.sweights.record import PartRecord, SWeightsRecord
+from catsieve.sweights.run import SWeightsWork, describe_split
 from catsieve.sweights.spec import SWeightsSection
+from catsieve.sweights.split import describe_cell
 from catsieve.sweights.stored import StoredFit
 from catsieve.text import aligned
+
+_PARTS_SHOWN = 12
 
 _Stored = Stored[SWeightsSection, SWeightsRecord]
 
@@ -36,6 +40,14 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
     def annotator(self, stored: _Stored, application: Application) -> WeightAnnotator:
         return WeightAnnotator.of(StoredFit.of(stored), stored.where, application)
 
+    def needs(self, stored: _Stored, application: Application) -> list[str]:
+        section, where = stored.section, None if application.where else stored.where
+        return [
+            text
+            for text in (section.observable, section.weight, where, *(section.split or ()))
+            if text
+        ]
+
     def summary(self, stored: _Stored) -> list[str]:
         section, record = stored.section, stored.record
         lines = [f"sWeights in {section.observable}, {list(section.range)}"]
@@ -45,13 +57,14 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
             lines.append(f"  Custom orthogonal weights: degree {degree} for {name}")
         if section.histograms:
             lines.append(f"  Histograms: {', '.join(section.histograms)}")
+        lines += [*describe_split(section), *_describe_support(record.support)]
         lines.append(f"  Rows: {record.rows}")
 
-        parameters = StoredFit.of(stored).weigher.basis.mixture.parameters
-        table = [["parameter", "value", "error"]]
+        fit, table = StoredFit.of(stored), [["parameter", "value", "error"]]
         for component in section.components:
-            for name in (p.name for p in parameters if p.component == component):
-                table.append([name, *_measured(record.parameters[name], record.errors[name])])
+            for name in (p.name for p in fit.mixture.parameters if p.component == component):
+                if name in record.parameters:
+                    table.append([name, *_measured(record, name)])
         matrix = [["V", *section.components]]
         for name, row in zip(section.components, record.V, strict=True):
             matrix.append([name, *(f"{entry:.7g}" for entry in row)])
@@ -63,7 +76,7 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
             "",
             *aligned(table),
             "",
-            *aligned(matrix),
+            *(_parts_table(fit) if record.split else aligned(matrix)),
             "",
             f"  χ²/ndf: {checks.chi2:.1f}/{checks.ndf}{p_value}",
             f"  Each row's weights sum to {total} within {checks.weight_sum_deviation:.1e}"
@@ -80,10 +93,15 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
         ]
         captions: dict[Callable[..., object], str] = {
             plots.plot_fit: "The fit and its components. The pulls' band is ±2σ.",
-            plots.plot_weights: "Each component's weight, beside its naive share of the density.",
+            plots.plot_weights: "Each component's weight, in each part of the split."
+            if stored.record.split
+            else "Each component's weight, beside its naive share of the density.",
             plots.plot_weight_histogram: "The weights that the rows got.",
         }
         pictures = [Picture(partial(plot, fit), caption) for plot, caption in captions.items()]
+        for number in list(fit.parts)[:_PARTS_SHOWN] if fit.record.split else ():
+            caption = f"The part {describe_cell(fit.section.split_grid(), number)}."
+            pictures.append(Picture(partial(plots.plot_fit, fit.part(number)), caption))
         for name in stored.section.histograms:
             for component in fit.components:
                 caption = f"The sPlot of {name} for {component}. The errors include the fit's."
@@ -97,8 +115,33 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
         )
 
 
-def _measured(value: float, error: float | None) -> list[str]:
-    """Return a value and its error, with two digits of the error."""
+def _describe_support(support: Support | None) -> Iterator[str]:
+    if support and support.windows != ((support.low, support.high),):
+        windows = ", ".join(f"[{low:.8g}, {high:.8g}]" for low, high in support.windows)
+        yield f"  `where` leaves {windows}, on which the shapes are normalised"
+    if support and support.lattice:
+        yield f"  The values are rounded to steps of {support.lattice.step:.4g}, and fitted as such"
+
+
+def _parts_table(fit: StoredFit) -> list[str]:
+    assert fit.record.split
+    grid, yields = fit.section.split_grid(), fit.mixture.names[: len(fit.components)]
+    table = [["part", "rows", *yields, "χ²/ndf"]]
+    for number, rows in enumerate(fit.record.split.rows[:_PARTS_SHOWN]):
+        figures = ["not fitted", *[""] * len(yields)]
+        if part := fit.parts.get(number):
+            figures = [" ".join(_measured(part, name)) for name in yields]
+            figures.append(f"{part.checks.chi2:.1f}/{part.checks.ndf}")
+        table.append([describe_cell(grid, number), f"{rows:,}", *figures])
+    more = grid.size - _PARTS_SHOWN
+    return aligned(table) + [f"  and {more:,} more, which `sw.parts` has"] * (more > 0)
+
+
+def _measured(part: PartRecord, name: str) -> list[str]:
+    """Return a parameter's value and error, with two digits of the error."""
+    value, error = part.parameters[name], part.errors[name]
+    if name in part.checks.undetermined:
+        return [f"{value:.4g}", "undetermined"]
     if not error:
         return [f"{value:.10g}", "at its limit" if error is None else "fixed"]
     digits = max(1 - math.floor(math.log10(error)), 0)

@@ -25,11 +25,12 @@ class WeightAnnotator(Annotator):
         cut = application.where or binder.where(where, ("where",))
         observable = bind_observable(binder, fit.section, cut)
         define_weights(binder, fit.section)
-        return cls(WeightSupplier(observable, fit.weigher))
+        unfitted = list(fit.record.split.failures) if fit.record.split else []
+        return cls(WeightSupplier(observable.without(unfitted), fit.weighers))
 
     @property
     def names(self) -> list[str]:
-        return self.supplier.weigher.columns
+        return self.supplier.columns
 
     @property
     def expressions(self) -> list[Expression | None]:

@@ -1,5 +1,6 @@
 """The passes that a fit needs, which only sum over its rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +13,10 @@ from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Values
 from catsieve.fit.algebra import outer_sum
 from catsieve.fit.moments import Binned
+from catsieve.fit.support import Support
 from catsieve.storage.record import RowCounts
 from catsieve.sweights.observable import Observable
+from catsieve.sweights.split import by_part
 from catsieve.sweights.weigher import Basis
 
 
@@ -38,21 +41,27 @@ class BinnedRows(Partial):
     binned: Binned
 
 
+@dataclass(frozen=True)
 class Moments(OverUsedRows[BinnedRows]):
-    """Bins the observable for the fit."""
+    """Bins the observable for the fit, in each part or in all as one."""
+
+    support: Support
+    is_pooled: bool = False
 
     partial_type = BinnedRows
 
     def zero(self) -> BinnedRows:
         observable = self.observable
+        parts = 1 if self.is_pooled else observable.part_count
         weighted = observable.weight is not None
-        return BinnedRows(
-            RowCounts(), Binned.empty(observable.low, observable.high, weighted=weighted)
-        )
+        binned = Binned.empty(observable.low, observable.high, weighted=weighted, parts=parts)
+        return BinnedRows(RowCounts(), binned)
 
     def add(self, sums: BinnedRows, rows: Rows) -> BinnedRows:
         used = self.observable.select(rows)
-        sums.binned.add(used.x, used.u)
+        sums.binned.add(
+            self.support.snapped(used.x), used.u, None if self.is_pooled else used.parts
+        )
         return BinnedRows(sums.counts + used.counts, sums.binned)
 
     def merge(self, left: BinnedRows, right: BinnedRows) -> BinnedRows:
@@ -87,25 +96,53 @@ class Template(OverUsedRows[TemplateSums]):
 
 @dataclass(frozen=True)
 class ExactSums(Partial):
+    """Each array is first by part."""
+
     information: Floats  # V⁻¹ = Σ u f fᵀ/Z²
     basis: Floats  # W = Σ u g gᵀ/Z²
     ratios: Floats  # Σ u ∂ ln Z/∂θ, which gives the exact score
+
+    def add(self, part: int, basis: Basis, x: Floats, u: Floats | None, file: str) -> None:
+        components = basis.mixture.components
+        scaled, ratios = basis.at(x)
+        weighted = ratios if u is None else ratios * u
+        shares = ratios[: len(components)]  # f/Z
+        information = outer_sum(weighted[: len(components)], shares)
+        if not np.isfinite(information).all():
+            raise FitError(
+                f"{file} has a row at {x[np.argmin(np.isfinite(shares).all(axis=0))]:.6g}, where "
+                f"{quoted(components)} have no density. Narrow the range, or add a component."
+            )
+        self.information[part] += information
+        self.ratios[part] += weighted.sum(axis=1)
+        if basis.cows:
+            information = outer_sum(scaled if u is None else scaled * u, scaled)
+        self.basis[part] += information
 
 
 @dataclass(frozen=True)
 class InverseCovariance(OverUsedRows[ExactSums]):
     """Sums V⁻¹ and the score row by row, with no binning."""
 
-    basis: Basis
+    bases: Mapping[int, Basis]  # by part
 
     partial_type = ExactSums
 
     def zero(self) -> ExactSums:
-        return self._sums(np.empty(0), None, "")
+        basis, parts = next(iter(self.bases.values())), self.observable.part_count
+        components, functions = len(basis.mixture.components), len(basis.owners)
+        return ExactSums(
+            np.zeros((parts, components, components)),
+            np.zeros((parts, functions, functions)),
+            np.zeros((parts, len(basis.values))),
+        )
 
     def add(self, sums: ExactSums, rows: Rows) -> ExactSums:
         used = self.observable.select(rows)
-        return self.merge(sums, self._sums(used.x, used.u, rows.file))
+        for part, chosen in by_part(used.parts):
+            u = None if used.u is None else used.u[chosen]
+            sums.add(part, self.bases[part], used.x[chosen], u, rows.file)
+        return sums
 
     def merge(self, left: ExactSums, right: ExactSums) -> ExactSums:
         return ExactSums(
@@ -113,18 +150,3 @@ class InverseCovariance(OverUsedRows[ExactSums]):
             left.basis + right.basis,
             left.ratios + right.ratios,
         )
-
-    def _sums(self, x: Floats, u: Floats | None, file: str) -> ExactSums:
-        components = self.basis.mixture.components
-        scaled, ratios = self.basis.at(x)
-        weighted = ratios if u is None else ratios * u
-        shares = ratios[: len(components)]  # f/Z
-        information = basis = outer_sum(weighted[: len(components)], shares)
-        if not np.isfinite(information).all():
-            raise FitError(
-                f"{file} has a row at {x[np.argmin(np.isfinite(shares).all(axis=0))]:.6g}, where "
-                f"{quoted(components)} have no density. Narrow the range, or add a component."
-            )
-        if self.basis.cows:
-            basis = outer_sum(scaled if u is None else scaled * u, scaled)
-        return ExactSums(information, basis, weighted.sum(axis=1))

@@ -1,68 +1,181 @@
-"""The scans that fit a mixture and find its V."""
+"""The scans that fit a mixture and find its V. Every fit of a job shares them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from catsieve.arrays import Floats
 from catsieve.catalog.chunks import Chunk
 from catsieve.engine.engine import Engine
 from catsieve.errors import FitError, quoted
+from catsieve.expression.tree import Expression
 from catsieve.fit.algebra import yield_covariance
-from catsieve.fit.binned_fit import fit_binned, likelihood_of
 from catsieve.fit.maximise import FitResult, not_converged
 from catsieve.fit.model import Model
-from catsieve.fit.moments import Binned
+from catsieve.fit.parts import PartsFit, fit_parts, fit_whole
+from catsieve.fit.rounding import find_lattice
+from catsieve.fit.sides import fit_sides
+from catsieve.fit.spec import Tables
+from catsieve.fit.support import Support
 from catsieve.storage.record import RowCounts
-from catsieve.sweights.fit_passes import ExactSums, InverseCovariance, Moments
+from catsieve.sweights.fit_passes import BinnedRows, ExactSums, InverseCovariance, Moments
 from catsieve.sweights.observable import Observable
-from catsieve.sweights.weigher import Basis, Weigher
+from catsieve.sweights.reach import Reach
+from catsieve.sweights.spec import SWeightsSection
+from catsieve.sweights.supplier import WeightSupplier
+from catsieve.sweights.weigher import Basis, Weigher, Weighers
 
 _EXACT_PASSES = 8
+_PARTS_IN_A_TASK = 20
 
 
 @dataclass(frozen=True)
 class Fitted:
     """A mixture at the maximum of the likelihood of every row."""
 
-    model: Model
-    fit: FitResult
-    counts: RowCounts
-    binned: Binned
+    fit: PartsFit
     exact: ExactSums
-    weigher: Weigher
-
-    @property
-    def values(self) -> Floats:
-        return self.weigher.basis.values
+    supplier: WeightSupplier
 
 
-def fit_catalog(
-    engine: Engine,
-    chunks: Sequence[Chunk],
-    observable: Observable,
-    model: Model,
-    cows: Mapping[str, int],
-) -> Fitted:
-    moments = engine.reduce("Binning", Moments(observable), chunks)
-    components = list(model.mixture.components)
-    if moments.binned.histogram.weight.sum() <= 0:
-        raise FitError(
-            f"no rows are left to fit {quoted(components)} to ({moments.counts}), or their weights "
-            "sum to zero or less. Check `where`, and the units of `range`."
+@dataclass(frozen=True)
+class JobFits:
+    """The job's own fit, and those in which a condition's passing and failing rows are apart."""
+
+    model: Model
+    counts: RowCounts
+    rows_by_part: Sequence[int]
+    main: Fitted
+    by_side: Mapping[str, Fitted]
+
+
+@dataclass(frozen=True)
+class Fitter:
+    engine: Engine
+    chunks: Sequence[Chunk]
+    section: SWeightsSection
+    observable: Observable
+
+    def fit(self, tables: Tables, conditions: Mapping[str, Expression]) -> JobFits:
+        sided = [self.observable.by_side(condition) for condition in conditions.values()]
+        support, (moments, *side_moments) = self._moments(sided)
+        model, shared = self.section.model(tables, support), self.section.shared or ()
+        if self.observable.split:
+            main = fit_parts(model, moments.binned.parts(), shared, self._each)
+        else:
+            main = fit_whole(model, moments.binned)
+        fits = [
+            main,
+            *(fit_sides(main, m.binned.parts(), shared, self._each) for m in side_moments),
+        ]
+
+        unfitted, rows = list(main.failures), moments.binned.rows_by_part
+        observables = [observable.without(unfitted) for observable in (self.observable, *sided)]
+        exact, *by_side = self._exact(fits, observables)
+        lost = int(rows[unfitted].sum())
+        counts = moments.counts + RowCounts(missing=lost, used=-lost)
+        return JobFits(
+            model, counts, rows.tolist(), exact, dict(zip(conditions, by_side, strict=True))
         )
-    fit, likelihood = fit_binned(model, moments.binned), likelihood_of(model, moments.binned)
-    # The pass for V⁻¹ also sums the exact score, which shows whether binning moved the fit.
-    for _ in range(_EXACT_PASSES):
-        basis = Basis(model.mixture, model.values(fit.free), cows)
-        model.mixture.refuse_invalid(basis.values)
-        engine.checkpoints.depend_on(basis.values)
-        exact = engine.reduce("Summing V⁻¹", InverseCovariance(observable, basis), chunks)
-        yield_covariance(exact.information, components)
-        stepped = fit.stepped(likelihood.score_from(fit.free, exact.ratios))
-        # A row's weights miss a sum of 1 by at most the largest relative error of a yield.
-        if fit.agrees(stepped, 0.01):
-            weigher = Weigher(basis, yield_covariance(exact.basis, basis.owners))
-            engine.checkpoints.depend_on(weigher.matrix)
-            return Fitted(model, fit, moments.counts, moments.binned, exact, weigher)
-        fit = stepped
-    raise not_converged(likelihood, "its steps on the unbinned rows did not settle")
+
+    def _moments(self, sided: Sequence[Observable]) -> tuple[Support, list[BinnedRows]]:
+        """Return what the rows can reach, and the moments for the job's fit and each other one."""
+        observable = self.observable
+        reach = Reach.of(observable.where, observable.value)
+        support = reach.support(observable.low, observable.high)
+        passes = [Moments(each, support) for each in (observable, *sided)]
+        # Rounding shows only in the finest bins, which the parts of a split may not have.
+        pooled = [Moments(observable, support, is_pooled=True)] if observable.split else []
+        totals = self.engine.scan("Binning", passes + pooled, self.chunks)
+        whole = totals[(pooled or passes)[0]]
+        if whole.binned.histogram.weight.sum() <= 0:
+            raise FitError(
+                f"no rows are left to fit {quoted(self.section.components)} to ({whole.counts}), "
+                "or their weights sum to zero or less. Check `where`, and the units of `range`."
+            )
+        has_rows_beyond = whole.counts.outside > 0
+        if lattice := find_lattice(whole.binned, reach.allows, has_rows_beyond=has_rows_beyond):
+            support = replace(support, lattice=lattice)
+            passes = [replace(moments, support=support) for moments in passes]
+            self.engine.checkpoints.depend_on(lattice.points)
+            totals = self.engine.scan("Binning rounded values", passes, self.chunks)
+        return support, [totals[moments] for moments in passes]
+
+    def _each(self, function: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
+        """Call a function on each part: on the workers, unless the parts are few."""
+        if len(parts) <= _PARTS_IN_A_TASK:
+            return list(map(function, parts))
+        starts = range(0, len(parts), _PARTS_IN_A_TASK)
+        tasks = [_Task(function, parts[start : start + _PARTS_IN_A_TASK]) for start in starts]
+        return [
+            outcome for done in self.engine.each("Fitting", _Task.run, tasks) for outcome in done
+        ]
+
+    def _exact(self, fits: Sequence[PartsFit], observables: Sequence[Observable]) -> list[Fitted]:
+        """Sum V⁻¹ and the exact score, which shows whether binning has moved a fit."""
+        waiting, done = dict(enumerate(fits)), {}
+        # What is left of the binned score is the maximiser's doing, and no reason to scan again.
+        leftovers = [fit.result.scores for fit in fits]
+        for _ in range(_EXACT_PASSES):
+            passes = {
+                at: InverseCovariance(observables[at], self._bases(fit))
+                for at, fit in waiting.items()
+            }
+            self.engine.checkpoints.depend_on(*(fit.result.free for fit in waiting.values()))
+            totals = self.engine.scan("Summing V⁻¹", list(passes.values()), self.chunks)
+            for at, summed in passes.items():
+                fit, exact = waiting.pop(at), totals[summed]
+                stepped = _stepped(fit, summed.bases, exact, leftovers[at])
+                # A row's weights miss a sum of 1 by at most the largest relative error of a yield.
+                if fit.result.agrees(stepped, 0.01):
+                    done[at] = Fitted(fit, exact, self._supplier(summed, exact))
+                else:
+                    waiting[at] = replace(fit, result=stepped)
+            if not waiting:
+                return [done[at] for at in range(len(fits))]
+        raise not_converged(
+            fits[0].result.parts[0], "its steps on the unbinned rows did not settle"
+        )
+
+    def _bases(self, fit: PartsFit) -> dict[int, Basis]:
+        bases = {}
+        for number, (part, free) in zip(fit.numbers, fit.result.each(), strict=True):
+            bases[number] = Basis(part.model.mixture, part.model.values(free), self.section.cows)
+            part.model.mixture.refuse_invalid(bases[number].values)
+        return bases
+
+    def _supplier(self, summed: InverseCovariance, exact: ExactSums) -> WeightSupplier:
+        weighers = {
+            number: Weigher(basis, yield_covariance(exact.basis[number], basis.owners))
+            for number, basis in summed.bases.items()
+        }
+        self.engine.checkpoints.depend_on(*(weigher.matrix for weigher in weighers.values()))
+        return WeightSupplier(summed.observable, Weighers(weighers))
+
+
+@dataclass(frozen=True)
+class _Task:
+    function: Callable[[Any], Any]
+    parts: Sequence[Any]
+
+    def run(self) -> list[Any]:
+        return list(map(self.function, self.parts))
+
+    def __str__(self) -> str:
+        return f"{self.parts[0]} and those after it"
+
+
+def _stepped(
+    fit: PartsFit, bases: Mapping[int, Basis], exact: ExactSums, leftover: Floats
+) -> FitResult:
+    """Add any imagined rows to the exact sums, and return the fit after a step along the score."""
+    scores = []
+    for number, sample, (part, free) in zip(
+        fit.numbers, fit.samples, fit.result.each(), strict=True
+    ):
+        exact.add(number, bases[number], sample.imagined.x[0], sample.imagined.weights, "the fit")
+        yield_covariance(exact.information[number], part.components)
+        scores.append(part.score_from(free, exact.ratios[number]))
+    return fit.result.stepped(np.array(scores) - leftover)

@@ -1,14 +1,18 @@
 """The rows that a fit uses, with their input weights."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from catsieve.arrays import Bools, Floats
+from catsieve.arrays import Bools, Floats, Ints
+from catsieve.cube.codes import MISSING
+from catsieve.cube.grid import Grid
 from catsieve.expression.operations import compare
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Values
 from catsieve.storage.record import RowCounts
+from catsieve.sweights.split import Split
 
 
 def in_range(values: Values, low: float, high: float) -> tuple[Bools, Floats]:
@@ -43,6 +47,7 @@ class UsedRows:
 
     x: Floats  # their observable
     u: Floats | None  # their input weights, if there are any
+    parts: Ints | None  # their parts, if the fit is split
     used: Bools  # which they are, among all the rows of the batch
     complete: Bools  # which of all the rows are neither cut nor missing
     counts: RowCounts
@@ -60,24 +65,46 @@ class Observable:
     low: float
     high: float
     weight: Expression | None = None
+    split: Split | None = None
+
+    @property
+    def part_count(self) -> int:
+        return len(self.split) if self.split else 1
+
+    def without(self, cells: Sequence[int]) -> "Observable":
+        """Return the observable that leaves out the rows of some cells of its split."""
+        return replace(self, split=self.split and self.split.without(cells))
+
+    def by_side(self, condition: Expression) -> "Observable":
+        """Return the observable with each part split in two by a condition."""
+        return replace(self, split=replace(self.split or Split(Grid(None, ()), ()), side=condition))
 
     @property
     def expressions(self) -> list[Expression | None]:
-        return [self.where, self.value, self.weight]
+        return [
+            self.where,
+            self.value,
+            self.weight,
+            *(self.split.expressions if self.split else ()),
+        ]
 
     def select(self, rows: Rows) -> UsedRows:
         kept = rows.where(self.where)
-        values, u = kept[self.value], None
+        values = kept[self.value]
         inside, x = in_range(values, self.low, self.high)
         present = np.broadcast_to(values.present(), kept.length)
-        if self.weight:
-            u = kept.weights(self.weight)
-            present = present & ~np.isnan(u)
-            x, inside = x[present[np.broadcast_to(inside, kept.length)]], inside & present
-            u = u[inside]
+        u = kept.weights(self.weight) if self.weight else None
+        parts = self.split.parts(kept) if self.split else None
+        if u is not None or parts is not None:
+            present = present if u is None else present & ~np.isnan(u)
+            present = present if parts is None else present & (parts != MISSING)
+            usable = present if parts is None else present & (parts >= 0)
+            x, inside = x[usable[np.broadcast_to(inside, kept.length)]], inside & usable
+            u = None if u is None else u[inside]
+            parts = None if parts is None else parts[inside]
         used, complete = np.zeros((2, rows.length), np.bool_)
         places = slice(None) if kept is rows else kept.picked
         used[places], complete[places] = inside, present
         missing = kept.length - int(np.count_nonzero(present))
         counts = RowCounts.of(read=rows.length, kept=kept.length, missing=missing, used=len(x))
-        return UsedRows(x, u, used, complete, counts)
+        return UsedRows(x, u, parts, used, complete, counts)

@@ -1,39 +1,30 @@
 """The pass that writes each row's weights, and sums them in histograms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
-from catsieve.cube.axes import Axis
 from catsieve.engine.reduction import Partial, Reduction, Tally
 from catsieve.expression.tree import Expression, Rows
 from catsieve.storage.parts import Kept, PartWriter, origin
 from catsieve.storage.staging import Staging
-from catsieve.sweights.influence import BinSums, row_terms
+from catsieve.sweights.histograms import Histograms, HistogramSums
 from catsieve.sweights.supplier import WeightSupplier
 
 FOLDER = "weights"
 
 
 @dataclass(frozen=True)
-class HistogramAxis:
-    axis: Axis
-    variable: Expression
-
-
-@dataclass(frozen=True)
 class Weighed(Partial):
     files: list[str]
     deviation: float  # the most by which a row's weights miss their sum
-    histograms: list[BinSums]
+    histograms: list[HistogramSums]
 
 
 @dataclass(frozen=True)
 class Weigh(Reduction[Weighed]):
     supplier: WeightSupplier
     keep: Mapping[str, Kept]
-    histograms: Sequence[HistogramAxis]
+    histograms: Histograms
     staging: Staging
 
     partial_type = Weighed
@@ -43,7 +34,7 @@ class Weigh(Reduction[Weighed]):
         return [
             *self.supplier.expressions,
             *(kept.expression for kept in self.keep.values()),
-            *(histogram.variable for histogram in self.histograms),
+            *(histogram.variable for histogram in self.histograms.variables),
         ]
 
     @property
@@ -70,23 +61,14 @@ class _Weighing:
         self._supplier, self._histograms = weigh.supplier, weigh.histograms
         self._part = PartWriter(weigh.staging, FOLDER, chunk, weigh.keep)
         self._deviation = 0.0
-        no_rows = row_terms(self._supplier.weigher, np.empty(0), np.empty(0))
-        self._sums = [
-            no_rows.binned(np.empty(0, np.int64), len(histogram.axis))
-            for histogram in self._histograms
-        ]
+        self._sums = self._histograms.zero()
 
     def add(self, rows: Rows) -> None:
         weighed = rows.supplied_by(self._supplier)
         self._deviation = max(self._deviation, weighed.deviation)
         self._part.add(rows, weighed.arrays(), origin(rows))
-        if not self._histograms:
-            return
-        terms = row_terms(self._supplier.weigher, weighed.rows.x, weighed.rows.weights)
-        used = rows.subset(weighed.rows.used)
-        for at, histogram in enumerate(self._histograms):
-            if (values := used[histogram.variable]).data is not None:
-                self._sums[at] += terms.binned(histogram.axis.locate(values), len(histogram.axis))
+        for at, sums in enumerate(self._histograms.sums(rows)):
+            self._sums[at] += sums
 
     def finish(self) -> Weighed:
         return Weighed(self._part.finish(), self._deviation, self._sums)

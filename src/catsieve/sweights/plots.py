@@ -12,6 +12,7 @@ from catsieve.errors import JobError
 from catsieve.fit import goodness
 from catsieve.fit.moments import Histogram
 from catsieve.sweights.stored import StoredFit
+from catsieve.sweights.weigher import Weigher
 
 _BESIDE: dict[str, Any] = {
     "frameon": False,
@@ -21,10 +22,22 @@ _BESIDE: dict[str, Any] = {
 }
 
 
-def _curves(fit: StoredFit) -> tuple[Floats, Floats]:
-    """Return points across the range, and N f of each component there."""
-    basis, x = fit.weigher.basis, np.linspace(*fit.section.range, 4_001)
-    return x, basis.mixture.densities(x, basis.values) * basis.mixture.yields(basis.values)[:, None]
+_PARTS_DRAWN = 20
+
+
+def _across(fit: StoredFit) -> Floats:
+    """Return points across the range, with NaN where no row can be."""
+    x = np.linspace(*fit.section.range, 4_001)
+    return np.where(fit.mixture.support.contains(x), x, np.nan)
+
+
+def _curves(weigher: Weigher, x: Floats) -> Floats:
+    """Return N f of each component."""
+    mixture, values = weigher.basis.mixture, weigher.basis.values
+    return (
+        mixture.densities(np.nan_to_num(x, nan=np.nanmin(x)), values)
+        * mixture.yields(values)[:, None]
+    )
 
 
 def _observable_label(fit: StoredFit) -> str:
@@ -41,10 +54,13 @@ def plot_fit(fit: StoredFit, ax: Any = None, bins: int | None = None) -> Any:
     ax, seen, (low, high) = axes_or_new(ax, (6.4, 5.2)), stored.coarser(bins), fit.section.range
     width = (high - low) / bins
     centres = low + width * (np.arange(bins) + 0.5)
+    # A bin that is partly vetoed, or has more rounded values than the next, is drawn to scale.
+    exposure = goodness.exposure(fit.mixture.support, bins)
+    exposure = np.where(exposure > 0.05, exposure, np.nan)
     points = ax.errorbar(
         centres,
-        seen.weight,
-        np.sqrt(seen.squares),
+        seen.weight / exposure,
+        np.sqrt(seen.squares) / exposure,
         fmt="o",
         color="black",
         markersize=2.5,
@@ -52,7 +68,8 @@ def plot_fit(fit: StoredFit, ax: Any = None, bins: int | None = None) -> Any:
         label="data",
         zorder=3,
     )
-    x, curves = _curves(fit)
+    x, weighers = _across(fit), fit.weighers.parts.values()
+    curves = np.sum([_curves(weigher, x) for weigher in weighers], axis=0)
     lines = ax.plot(x, curves.sum(axis=0) * width, color="0.35", label="model")
     for at, name in enumerate(fit.components):
         lines += ax.plot(x, curves[at] * width, "--", color=colour(at), label=plain(name))
@@ -60,10 +77,10 @@ def plot_fit(fit: StoredFit, ax: Any = None, bins: int | None = None) -> Any:
     ax.legend(handles=[points, *lines], title=chi2, alignment="left", **_BESIDE)
     counted = "Σ weight" if fit.section.weight else "rows"
     ax.set(xlim=(low, high), ylabel=f"{counted} per {width:.3g}")
-    ax.set_ylim(bottom=min(seen.weight.min(), 0))
+    ax.set_ylim(bottom=min(seen.weight.min(), 1.1 * width * curves.min(), 0))
     ax.tick_params(labelbottom=False)
 
-    expected = goodness.expected(fit.weigher.basis.mixture, fit.weigher.basis.values, bins)
+    expected = np.sum([goodness.expected(fit.mixture, w.basis.values, bins) for w in weighers], 0)
     variance = goodness.variance(seen, expected)
     pulls = (seen.weight - expected) / np.sqrt(np.where(variance > 0, variance, np.nan))
     most = max(np.nanmax(np.abs(pulls)) * 1.1, 3.5)
@@ -75,12 +92,19 @@ def plot_fit(fit: StoredFit, ax: Any = None, bins: int | None = None) -> Any:
 
 
 def plot_weights(fit: StoredFit, ax: Any = None) -> Any:
-    ax, (x, curves) = axes_or_new(ax), _curves(fit)
-    total = np.where(curves.sum(axis=0) > 0, curves.sum(axis=0), np.nan)
-    for at, (name, weights) in enumerate(zip(fit.components, fit.weigher(x), strict=True)):
-        ax.plot(x, weights, color=colour(at), label=plain(name))
-        ax.plot(x, curves[at] / total, ":", color=colour(at))
-    ax.plot([], [], ":", color="black", label="naive, N f / Z")
+    ax, x, weighers = axes_or_new(ax), _across(fit), list(fit.weighers.parts.values())
+    for weigher in weighers[:: len(weighers) // _PARTS_DRAWN + 1]:
+        curves, weights = _curves(weigher, x), weigher(np.nan_to_num(x, nan=np.nanmin(x)))
+        total = np.where(curves.sum(axis=0) > 0, curves.sum(axis=0), np.nan)
+        for at, name in enumerate(fit.components):
+            label = plain(name) if weigher is weighers[0] else None
+            ax.plot(
+                x, weights[at], color=colour(at), label=label, lw=1 if fit.record.split else 1.5
+            )
+            if not fit.record.split:
+                ax.plot(x, curves[at] / total, ":", color=colour(at))
+    if not fit.record.split:
+        ax.plot([], [], ":", color="black", label="naive, N f / Z")
     ax.axhline(0, color="black", linewidth=0.5)
     ax.set(xlabel=_observable_label(fit), ylabel="weight", xlim=fit.section.range)
     ax.legend(**_BESIDE)
@@ -91,7 +115,7 @@ def _stored_weights(fit: StoredFit) -> Iterator[Floats]:
     """Yield batches of the weights, components by rows."""
     for path in sorted(fit.weights_folder.glob("*.parquet")):
         with pq.ParquetFile(path) as file:
-            for batch in file.iter_batches(1 << 20, columns=fit.weigher.columns):
+            for batch in file.iter_batches(1 << 20, columns=fit.section.columns):
                 yield np.array([column.drop_null() for column in batch.columns])
 
 

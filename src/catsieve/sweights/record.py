@@ -1,6 +1,9 @@
 """The `sweights` part of a stored result."""
 
+from pydantic import Field
+
 from catsieve.fit.spec import Curve
+from catsieve.fit.support import Support
 from catsieve.storage.record import Record, RowCounts
 
 Matrix = list[list[float]]
@@ -11,6 +14,7 @@ class FitChecks(Record):
     ndf: int
     p_value: float | None  # None if there is no degree of freedom
     at_limit: list[str]
+    undetermined: list[str] = Field(default_factory=list)
     yields_p_value: float | None  # None if every yield was free
     weight_sum_deviation: float
 
@@ -22,16 +26,33 @@ class HistogramRecord(Record):
     errors: Matrix
 
 
-class SWeightsRecord(Record):
-    rows: RowCounts
-    unit: str  # of the observable
+class PartRecord(Record):
+    """The fit of one part of a split, or of all rows."""
+
     parameters: dict[str, float]
-    errors: dict[str, float | None]  # 0 for a fixed parameter, and None for one at its limit
-    free: list[str]
-    covariance: Matrix  # of the free parameters
+    errors: dict[str, float | None]  # 0 if fixed; None at a limit, or if undetermined
     V: Matrix
     matrix: Matrix  # W⁻¹, which is V unless there are `cows`
     checks: FitChecks
-    histograms: dict[str, HistogramRecord]
     observable: Matrix  # Σu, Σ|u| and Σu² in equal bins
+
+
+class SplitRecord(Record):
+    """Each is by the number of a part."""
+
+    rows: list[int]
+    parts: dict[int, PartRecord]
+    failures: dict[int, str]  # why a part was not fitted
+
+
+class SWeightsRecord(PartRecord):
+    """Of a split, it has the total yields and the shared parameters, and sums over the parts."""
+
+    rows: RowCounts
+    unit: str  # of the observable
+    free: list[str]
+    covariance: Matrix  # of the free parameters
+    histograms: dict[str, HistogramRecord]
     tables: dict[str, Curve]
+    support: Support | None = None  # if the rows cannot reach every value in the range
+    split: SplitRecord | None = None

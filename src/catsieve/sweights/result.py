@@ -22,7 +22,8 @@ class SWeights:
 
     Attributes:
         components: Their names, in the job's order.
-        parameters: The fitted values, keyed "signal.yield", "signal.mean" and so on.
+        parameters: The fitted values, keyed "signal.yield", "signal.mean" and so on. A split fit
+            has the total yields and the shared parameters here, and the rest in `parts`.
         errors: Their errors: 0 for a fixed parameter, and NaN for one at its limit.
         V: The sPlot's covariance matrix, in the order of `components`.
         checks: `chi2`, `ndf`, `p_value`, `at_limit`, `yields_p_value` and `weight_sum_deviation`.
@@ -55,15 +56,46 @@ class SWeights:
         self.rows: dict[str, int] = asdict(record.rows)
         self.checks: dict[str, Any] = record.checks.model_dump()
 
-    def weights(self, observable: Any) -> "pd.DataFrame":
+    @property
+    def covariance(self) -> "pd.DataFrame":
+        """The covariance of the free `parameters`."""
+        import pandas as pd
+
+        record = self._fit.record
+        return pd.DataFrame(record.covariance, record.free, record.free)
+
+    @property
+    def parts(self) -> "pd.DataFrame":
+        """A row for each part of a split: its bins, `rows`, and each parameter with its `_error`.
+
+        Then come `chi2`, `ndf`, and a `status` that is "ok" or says why the part was not fitted.
+        """
+        import pandas as pd
+
+        fit, split = self._fit, self._fit.record.split
+        rows = split.rows if split else [fit.record.rows.used]
+        fitted = {}
+        for number, part in fit.parts.items():
+            row = fitted[number] = dict[str, float | None]()
+            for name, value in part.parameters.items():
+                row |= {name: value, f"{name}_error": part.errors[name]}
+            row |= {"chi2": part.checks.chi2, "ndf": part.checks.ndf}
+        labels = fit.section.split_grid().labels(np.arange(len(rows)))
+        figures = pd.DataFrame.from_dict(fitted, "index", float)
+        table = pd.concat([pd.DataFrame(labels | {"rows": rows}), figures], axis="columns")
+        failures = split.failures if split else {}
+        return table.assign(status=[failures.get(number, "ok") for number in table.index])
+
+    def weights(self, observable: Any, **split: Any) -> "pd.DataFrame":
         """Return each component's weight at values of the observable.
 
         Args:
             observable: A number or any array. A Quantity is converted to the catalog's unit.
+            **split: For a split fit, the values of its variables.
 
         Returns:
             A row for each value, and a column `sw_<component>` for each component. The weights
-            are NaN beyond the range, and do not include any input weight.
+            are NaN where the fit had no rows to reach, and do not include any input weight.
 
         >>> sw.weights([5.0, 9.0, 11.0])["sw_signal"].round(1).tolist()
         [1.1, -0.1, nan]
@@ -72,10 +104,11 @@ class SWeights:
 
         values, shape = values_of(in_unit(observable, self._fit.record.unit))
         inside, x = in_range(values.require("iuf", "`weights`"), *self._fit.section.range)
-        weigher = self._fit.weigher
-        weights = scattered(weigher(x), np.broadcast_to(inside, math.prod(shape)))
+        inside, weighers = np.broadcast_to(inside, math.prod(shape)), self._fit.weighers
+        weights = weighers(x, self._fit.locate(split, shape)[inside])
+        weights[:, ~self._fit.mixture.support.contains(x)] = np.nan
         index = observable.index if isinstance(observable, pd.Series) else None
-        return pd.DataFrame(weights.T, index, weigher.columns)
+        return pd.DataFrame(scattered(weights, inside).T, index, weighers.first.columns)
 
     def histogram(self, name: str, component: str | None = None) -> "pd.DataFrame":
         """Return one of the job's `histograms`.
@@ -104,25 +137,27 @@ class SWeights:
             table[error_column(chosen)] = splot.errors
         return pd.DataFrame(table)
 
-    def plot_fit(self, *, ax: Any = None, bins: int | None = None) -> Any:
+    def plot_fit(self, *, ax: Any = None, bins: int | None = None, **split: Any) -> Any:
         """Plot the data, the model and its components, with the pulls below.
 
         Args:
             ax: The matplotlib axes to draw on. The default is a new figure.
             bins: A number that divides 1,000. The default is 50, or 100 for many rows.
+            **split: The values that choose one part of a split. The default is their sum.
 
         Returns:
             The axes.
 
         >>> sw.plot_fit(bins=100).figure.savefig("fit.png")
         """
-        return plots.plot_fit(self._fit, ax, bins)
+        return plots.plot_fit(self._fit.only(split), ax, bins)
 
-    def plot_weights(self, *, ax: Any = None) -> Any:
+    def plot_weights(self, *, ax: Any = None, **split: Any) -> Any:
         """Plot each weight against the observable, beside the naive N f / Z.
 
         Args:
             ax: The matplotlib axes to draw on. The default is a new figure.
+            **split: The values that choose one part of a split. The default is up to 20 parts.
 
         Returns:
             The axes.
@@ -130,7 +165,7 @@ class SWeights:
         >>> sw.plot_weights().get_xlabel()
         'mass'
         """
-        return plots.plot_weights(self._fit, ax)
+        return plots.plot_weights(self._fit.only(split), ax)
 
     def plot_weight_histogram(self, *, ax: Any = None) -> Any:
         """Plot the histogram of the stored weights. This reads all of them.

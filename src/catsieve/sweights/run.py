@@ -1,34 +1,47 @@
 """Running the section: the fit, the pass that weighs, and the record of both."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
-
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from catsieve.analysis.base import Binding, Pending, Run, Work
 from catsieve.binding.binder import Binder, number
 from catsieve.catalog.files import File
-from catsieve.errors import JobError, quoted
+from catsieve.engine.reduction import Totals
+from catsieve.errors import JobError
 from catsieve.expression.tree import Expression, Supplied, supplied_in, walk
-from catsieve.fit import goodness
-from catsieve.fit.algebra import yield_covariance
-from catsieve.fit.binned_fit import errors_of, sandwich
-from catsieve.fit.likelihood import Likelihood
 from catsieve.fit.spec import Tables
 from catsieve.spec.base import Keys
 from catsieve.storage.parts import ORIGIN
-from catsieve.sweights.fitting import Fitted, fit_catalog
-from catsieve.sweights.influence import BinSums, Influence
+from catsieve.storage.staging import Staging
+from catsieve.sweights.appraisal import Appraisal, chi_square_of_side, poor_fit
+from catsieve.sweights.fitting import Fitter, JobFits
+from catsieve.sweights.histograms import BinnedVariable, Histograms
 from catsieve.sweights.observable import Observable
-from catsieve.sweights.passes import FOLDER, HistogramAxis, Weigh, Weighed
-from catsieve.sweights.record import FitChecks, HistogramRecord, SWeightsRecord
+from catsieve.sweights.passes import FOLDER, Weigh
+from catsieve.sweights.record import HistogramRecord, SplitRecord, SWeightsRecord
 from catsieve.sweights.spec import SWeightsSection
-from catsieve.sweights.supplier import WeightSupplier
+from catsieve.sweights.split import Split, describe_cell
 from catsieve.sweights.tables import BoundTables
+from catsieve.text import plural
 
-_STORED_BINS = 1000
-_POOR = 1e-3  # a p-value
+_PARTS_NAMED = 5  # in the warnings
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """A variable in whose bins sWeights are summed, and which must not depend on the observable."""
+
+    binned: BinnedVariable
+    in_map: bool
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What makes a row pass, in an efficiency map."""
+
+    prepare: Callable[[Staging], Expression]
+    is_fitted_apart: bool
 
 
 def bind_observable(
@@ -36,7 +49,10 @@ def bind_observable(
 ) -> Observable:
     value = binder.expression(section.observable, ("sweights", "observable"), number)
     weight = binder.weight(section.weight, ("sweights", "weight"))
-    return Observable(where, value, *section.range, weight)
+    grid = section.split_grid()
+    variables = (binder.column(a.name, ("sweights", "split", a.name), a.check) for a in grid.axes)
+    split = Split(grid, tuple(variables)) if grid.axes else None
+    return Observable(where, value, *section.range, weight, split)
 
 
 def define_weights(binder: Binder, section: SWeightsSection) -> None:
@@ -58,12 +74,21 @@ class SWeightsWork(Work[SWeightsRecord]):
         self._tables = BoundTables.of(section, binding)
         self._keep = binder.kept(section.keep, ("sweights", "keep"), [*ORIGIN, *section.columns])
         define_weights(binder, section)
+        for name, variable in zip(section.split or {}, self._split_variables, strict=True):
+            self.refuse_dependent(variable, ("sweights", "split", name))
         self._histograms = []
         for name, given in section.histograms.items():
             keys, axis = ("sweights", "histograms", name), given.build(name)
             variable = binder.column(name, keys, axis.check)
             self.refuse_dependent(variable, keys)
-            self._histograms.append(HistogramAxis(axis, variable))
+            self._histograms.append(BinnedVariable(axis, variable))
+        # Later sections add to these.
+        self.assumptions = [Assumption(binned, in_map=False) for binned in self._histograms]
+        self.conditions: dict[str, Condition] = {}
+
+    @property
+    def _split_variables(self) -> tuple[Expression, ...]:
+        return self.observable.split.variables if self.observable.split else ()
 
     def is_in(self, weight: Expression | None) -> bool:
         """Say whether a weight is made from these sWeights."""
@@ -98,86 +123,94 @@ class SWeightsWork(Work[SWeightsRecord]):
         return {name: vars(curve) for name, curve in self._tables.curves.items()}
 
     def describe(self) -> list[str]:
-        return [
-            f"sWeights for {', '.join(self.section.components)}",
-            f"  Fitted: {', '.join(self.section.model({}).free) or 'nothing'}",
+        section = self.section
+        lines = [
+            f"sWeights for {', '.join(section.components)}",
+            f"  Fitted: {', '.join(section.model({}).free) or 'nothing'}",
         ]
+        return lines + describe_split(section)
 
     def start(self, run: Run) -> Pending[SWeightsRecord]:
         tables = self._tables.complete(run.engine)
-        model = self.section.model(tables)
-        fitted = fit_catalog(
-            run.engine, run.catalog.chunks, self.observable, model, self.section.cows
-        )
-        supplier = WeightSupplier(self.observable, fitted.weigher)
-        run.earlier.add(fitted)
-        run.engine.provide(supplier)
+        conditions = {
+            name: condition.prepare(run.staging)
+            for name, condition in self.conditions.items()
+            if condition.is_fitted_apart
+        }
+        fitter = Fitter(run.engine, run.catalog.chunks, self.section, self.observable)
+        fits = fitter.fit(tables, conditions)
+        run.earlier.add(fits)
+        run.engine.provide(fits.main.supplier)
         run.staging.make(FOLDER)
-        weigh = Weigh(supplier, self._keep, self._histograms, run.staging)
-        return Pending(
-            [weigh], lambda totals: self._record(fitted, tables, totals[weigh], run.warnings)
-        )
+        histograms = Histograms.of(self._histograms, fits.main)
+        weigh = Weigh(fits.main.supplier, self._keep, histograms, run.staging)
+
+        def finish(totals: Totals) -> SWeightsRecord:
+            appraisal = Appraisal(fits.main, totals[weigh].deviation)
+            splots = map(histograms.record, totals[weigh].histograms)
+            record = self._record(fits, appraisal, tables, list(splots))
+            run.warnings.extend(self._warnings(fits, appraisal, record))
+            return record
+
+        return Pending([weigh], finish)
 
     def _record(
-        self, fitted: Fitted, tables: Tables, weighed: Weighed, warnings: list[str]
+        self, fits: JobFits, appraisal: Appraisal, tables: Tables, splots: Sequence[HistogramRecord]
     ) -> SWeightsRecord:
-        model, names = fitted.model, fitted.model.mixture.names
-        covariance = sandwich(fitted.fit, model, fitted.binned)
-        errors = zip(names, errors_of(fitted.fit, model, covariance).tolist(), strict=True)
-        histogram = fitted.binned.histogram.coarser(_STORED_BINS)
-        return SWeightsRecord(
-            rows=fitted.counts,
-            unit=self._unit,
-            parameters=dict(zip(names, fitted.values.tolist(), strict=True)),
-            errors={name: None if math.isnan(error) else error for name, error in errors},
-            free=list(model.free),
-            covariance=covariance.tolist(),
-            V=yield_covariance(fitted.exact.information, list(self.section.components)).tolist(),
-            matrix=fitted.weigher.matrix.tolist(),
-            checks=_checks(fitted, weighed.deviation, warnings),
-            histograms=dict(
-                zip(self.section.histograms, _histograms(fitted, weighed.histograms), strict=True)
-            ),
-            observable=[sums.tolist() for sums in vars(histogram).values()],
-            tables=dict(tables),
-        )
-
-
-def _histograms(fitted: Fitted, histograms: Sequence[BinSums]) -> Iterator[HistogramRecord]:
-    if not histograms:
-        return
-    influence = Influence.of(fitted.weigher, fitted.fit, fitted.model, fitted.binned)
-    for sums in histograms:
-        variances = [influence.variance(sums, at) for at in range(len(sums.contents))]
-        yield HistogramRecord(contents=sums.contents.tolist(), errors=np.sqrt(variances).tolist())
-
-
-def _checks(fitted: Fitted, deviation: float, warnings: list[str]) -> FitChecks:
-    """Test the fit, and add what should stand out to `warnings`."""
-    model, fit = fitted.model, fitted.fit
-    at_limit = [name for name, is_held in zip(model.free, fit.at_limit, strict=True) if is_held]
-    warnings += [f'"{name}" is at its limit, so it has no error.' for name in at_limit]
-
-    # A constraint adds a measurement along with its parameter, and so costs no degree of freedom.
-    loose = {name for name, free in model.free.items() if not free.is_constrained} - set(at_limit)
-    chi = goodness.chi_square(model.mixture, fitted.values, fitted.binned.histogram, len(loose))
-    if chi.p_value is not None and chi.p_value < _POOR:
-        warnings.append(
-            f"the model fits poorly (χ²/ndf = {chi.chi2:.1f}/{chi.ndf}), "
-            "so the weights may be biased."
-        )
-
-    count, yields_p_value = len(model.mixture.components), None
-    if held := [name for name in model.mixture.names[:count] if name not in loose]:
-        noise = Likelihood(model, fitted.binned.squares()).outer(fit.free)[:count, :count]
-        yields_p_value = goodness.yields_p_value(fitted.exact.ratios[:count], noise, len(held))
-        if yields_p_value < _POOR:
-            warnings.append(
-                f"the data contradict the value given to {quoted(held)} (p = {yields_p_value:.1g})."
+        split, support = None, fits.model.mixture.support
+        if self.observable.split:
+            whole, free, covariance = appraisal.totals(self.section.shared or ())
+            failures = dict(sorted(fits.main.fit.failures.items()))
+            split = SplitRecord(
+                rows=list(fits.rows_by_part), parts=appraisal.parts, failures=failures
             )
-    return FitChecks(
-        **asdict(chi),
-        at_limit=at_limit,
-        yields_p_value=yields_p_value,
-        weight_sum_deviation=deviation,
-    )
+        else:
+            whole, free, covariance = appraisal.whole()
+        return SWeightsRecord(
+            **dict(whole),
+            rows=fits.counts,
+            unit=self._unit,
+            free=free,
+            covariance=covariance.tolist(),
+            histograms=dict(zip(self.section.histograms, splots, strict=True)),
+            tables=dict(tables),
+            support=None if support.is_whole else support,
+            split=split,
+        )
+
+    def _warnings(
+        self, fits: JobFits, appraisal: Appraisal, record: SWeightsRecord
+    ) -> Iterator[str]:
+        if record.split is None:
+            yield from appraisal.warnings(0)
+        else:
+            place = partial(describe_cell, self.section.split_grid())
+            yield from poor_fit(record.checks)
+            yield from _first_few(
+                f"the part {place(number)} was not fitted, and its rows have no weights: "
+                f"{reason.removesuffix('.')}."
+                for number, reason in record.split.failures.items()
+            )
+            yield from _first_few(
+                f"in the part {place(number)}, {warning}"
+                for at, number in enumerate(fits.main.fit.numbers)
+                for warning in appraisal.warnings(at)
+            )
+        for name, fitted in fits.by_side.items():
+            for side, verb in enumerate(("fail", "pass")):
+                for warning in poor_fit(chi_square_of_side(fitted, side)):
+                    yield f'for the rows that {verb} "{name}", {warning}'
+
+
+def _first_few(warnings: Iterable[str]) -> list[str]:
+    listed = list(warnings)
+    if (more := len(listed) - _PARTS_NAMED) > 1:
+        return [*listed[:_PARTS_NAMED], f"there are {more:,} more like that. See `sw.parts`."]
+    return listed
+
+
+def describe_split(section: SWeightsSection) -> list[str]:
+    if not section.split:
+        return []
+    grid, shared = section.split_grid(), ", ".join(section.shared or ()) or "nothing"
+    return [f"  Split into {plural(grid.size, 'part')} ({grid}), which share {shared}"]

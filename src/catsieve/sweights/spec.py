@@ -1,17 +1,21 @@
 """The `sweights` section of a job."""
 
+import math
 from collections.abc import Collection
 from typing import Annotated
 
 from pydantic import Field
 
+from catsieve.cube.grid import Grid
 from catsieve.errors import suggestion
+from catsieve.fit.parameters import Role
 from catsieve.fit.section import ModelSection
 from catsieve.fit.spec import MAX_DEGREE
 from catsieve.spec.axis import AxisSection
 from catsieve.spec.base import Texts, Whole, problem
 
 MAX_HISTOGRAM_BINS = 10_000
+MAX_PARTS = 5_000
 
 
 def weight_column(component: str) -> str:
@@ -39,6 +43,12 @@ class SWeightsSection(ModelSection):
     cows: dict[str, Annotated[Whole, Field(ge=0, le=MAX_DEGREE)]] = Field(default_factory=dict)
     keep: Texts = ()
     histograms: dict[str, AxisSection] = Field(default_factory=dict)
+    split: dict[str, AxisSection] | None = None
+    shared: Texts | None = None
+
+    def split_grid(self) -> Grid:
+        """Return the grid whose cells are the parts. With no `split`, it has one."""
+        return Grid(None, tuple(axis.build(name) for name, axis in (self.split or {}).items()))
 
     @property
     def columns(self) -> list[str]:
@@ -61,3 +71,21 @@ class SWeightsSection(ModelSection):
         if self.histograms and (clash := clashing(self.components)):
             raise problem(f"in a histogram, {clash} Rename one of them.", "components")
         super().check()
+        self._check_split()
+
+    def _check_split(self) -> None:
+        sizes = [len(axis.build(name)) for name, axis in (self.split or {}).items()]
+        if (parts := math.prod(sizes)) > MAX_PARTS:
+            raise problem(f"its {parts:,} parts are past the limit of {MAX_PARTS:,}.", "split")
+        if self.shared and not self.split:
+            raise problem("needs a `split`, whose parts share these parameters.", "shared")
+        model = self.model({})
+        shapes = [p.name for p in model.free_parameters if p.role is not Role.YIELD]
+        for name in self.shared or ():
+            if name in model.mixture.names[: len(self.components)]:
+                raise problem("each part has its own yields. Share only shapes.", "shared")
+            if name in model.mixture.names and name not in shapes:
+                raise problem(f'"{name}" is fixed or tied, so there is nothing to share.', "shared")
+            if name not in shapes:
+                mend = suggestion(name, shapes)
+                raise problem(f'there is no parameter "{name}". {mend}', "shared")

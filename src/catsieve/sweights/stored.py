@@ -1,20 +1,24 @@
 """A stored fit, ready to be evaluated."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from catsieve.analysis.base import Stored
-from catsieve.arrays import Floats
+from catsieve.arrays import Floats, Ints
+from catsieve.binding.arguments import values_of
 from catsieve.cube.axes import Axis
-from catsieve.errors import JobError, UnknownNameError, suggestion
+from catsieve.errors import JobError, UnknownNameError, quoted, suggestion
+from catsieve.fit.mixture import Mixture
 from catsieve.sweights.passes import FOLDER
-from catsieve.sweights.record import SWeightsRecord
+from catsieve.sweights.record import PartRecord, SWeightsRecord
 from catsieve.sweights.spec import SWeightsSection
-from catsieve.sweights.weigher import Basis, Weigher
+from catsieve.sweights.weigher import Basis, Weigher, Weighers
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,51 @@ class StoredFit:
     def components(self) -> list[str]:
         return list(self.section.components)
 
+    @property
+    def parts(self) -> Mapping[int, PartRecord]:
+        """Those that were fitted. A fit with no split has one."""
+        return self.record.split.parts if self.record.split else {0: self.record}
+
     @cached_property
-    def weigher(self) -> Weigher:
-        mixture = self.section.mixture(self.record.tables)
-        values = np.array([self.record.parameters[name] for name in mixture.names])
-        return Weigher(Basis(mixture, values, self.section.cows), np.array(self.record.matrix))
+    def mixture(self) -> Mixture:
+        return self.section.model(self.record.tables, self.record.support).mixture
+
+    @cached_property
+    def weighers(self) -> Weighers:
+        weighers = {}
+        for number, part in self.parts.items():
+            values = np.array([part.parameters[name] for name in self.mixture.names])
+            basis = Basis(self.mixture, values, self.section.cows)
+            weighers[number] = Weigher(basis, np.array(part.matrix))
+        return Weighers(weighers)
+
+    def locate(self, given: Mapping[str, Any], shape: tuple[int, ...] = ()) -> Ints:
+        """Return the part of each of some points, given their values in the split's variables."""
+        grid = self.section.split_grid()
+        if given.keys() != (names := (self.section.split or {}).keys()):
+            wanted = f"a value for each of {quoted(names)}" if names else "no further keyword"
+            raise JobError(f"this fit takes {wanted}, but got {quoted(given) or 'none'}.")
+        parts, columns = np.zeros(math.prod(shape), np.int64), []
+        for axis in grid.axes:
+            values, given_shape = values_of(given[axis.name])
+            axis.check(values)
+            if given_shape not in ((), shape):
+                raise JobError(f'"{axis.name}" needs one value, or the shape {shape}.')
+            columns.append(values if given_shape else values.take(parts))
+        return grid.locate(parts, columns) if columns else parts
+
+    def only(self, given: Mapping[str, Any]) -> "StoredFit":
+        """Return the fit of the one part that has these values, or all parts if none are given."""
+        if not given:
+            return self
+        if (number := int(self.locate(given)[0])) not in self.parts:
+            raise JobError(f"no part that was fitted has {dict(given)}.")
+        return self.part(number)
+
+    def part(self, number: int) -> "StoredFit":
+        """Return one part as if it were the whole fit, to draw it."""
+        record = self.record.model_copy(update=dict(self.parts[number], split=None))
+        return replace(self, record=record)
 
     def chosen(self, component: str | None) -> list[str]:
         """Return the named component, or all of them."""

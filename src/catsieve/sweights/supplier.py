@@ -8,14 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from catsieve.arrays import Floats
-from catsieve.expression.tree import Expression, Rows, Supplied
+from catsieve.arrays import Bools, Floats
+from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Values, to_arrow
 from catsieve.sweights.observable import Observable, UsedRows, scattered
-from catsieve.sweights.weigher import Weigher
-
-# True for a row that has no sWeights only because it lies beyond the observable's range.
-BEYOND_RANGE = Supplied("beyond the range")
+from catsieve.sweights.weigher import Weighers
 
 
 @dataclass(frozen=True)
@@ -24,9 +21,12 @@ class WeighedBatch:
     columns: Mapping[str, Floats]  # u·w for every row of the batch; NaN for those not used
     deviation: float  # the most by which a row's w miss a sum of 1
 
+    @property
+    def is_beyond(self) -> Bools:
+        """Which rows have no sWeights only because they lie beyond the range or the split."""
+        return self.rows.complete & ~self.rows.used
+
     def column(self, name: str) -> NDArray[Any]:
-        if name == BEYOND_RANGE.name:
-            return self.rows.complete & ~self.rows.used
         return self.columns[name]
 
     def arrays(self) -> dict[str, pa.Array]:
@@ -36,11 +36,13 @@ class WeighedBatch:
 @dataclass(frozen=True)
 class WeightSupplier:
     observable: Observable
-    weigher: Weigher
+    weighers: Weighers
 
     @property
-    def names(self) -> list[str]:
-        return [*self.weigher.columns, BEYOND_RANGE.name]
+    def columns(self) -> list[str]:
+        return self.weighers.first.columns
+
+    names = columns
 
     @property
     def expressions(self) -> list[Expression | None]:
@@ -48,9 +50,7 @@ class WeightSupplier:
 
     def supply(self, rows: Rows) -> WeighedBatch:
         used = self.observable.select(rows)
-        weights = self.weigher(used.x)
+        weights = self.weighers(used.x, used.parts)
         deviation = np.fmax.reduce(np.abs(weights.sum(axis=0) - 1), initial=0.0)
         columns = scattered(weights if used.u is None else weights * used.u, used.used)
-        return WeighedBatch(
-            used, dict(zip(self.weigher.columns, columns, strict=True)), float(deviation)
-        )
+        return WeighedBatch(used, dict(zip(self.columns, columns, strict=True)), float(deviation))

@@ -15,11 +15,12 @@ from functools import cached_property
 
 import numpy as np
 
-from catsieve.arrays import Floats
+from catsieve.arrays import Floats, Ints
 from catsieve.fit.algebra import weighted_sum
 from catsieve.fit.mixture import Mixture
 from catsieve.fit.shapes.backgrounds import bernstein_basis
 from catsieve.sweights.spec import weight_column
+from catsieve.sweights.split import by_part
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,15 @@ class Basis:
         """Return g, functions by rows."""
         if not self.cows:
             return densities
-        (span,) = self.mixture.ranges
-        return np.vstack(
-            [
-                bernstein_basis(x.ravel(), *span, self.cows[name]) if name in self.cows else density
-                for name, density in zip(self.mixture.components, densities, strict=True)
-            ]
-        )
+        functions = []
+        for name, density in zip(self.mixture.components, densities, strict=True):
+            if name in self.cows:
+                terms = bernstein_basis(*self.mixture.ranges[0], self.cows[name])
+                observed = map(self.mixture.support.observed, terms)
+                functions += [term.density(x.ravel(), np.empty(0)) for term in observed]
+            else:
+                functions.append(density)
+        return np.array(functions)
 
     def at(self, x: Floats) -> tuple[Floats, Floats]:
         """Return g/Z and r = ∂ ln Z/∂θ, each by rows; NaN where the model has no density."""
@@ -82,3 +85,24 @@ class Weigher:
             scaled = self.basis.functions(x, densities)
             scaled /= total
             return weighted_sum(self.component_rows, scaled)
+
+
+@dataclass(frozen=True)
+class Weighers:
+    """The weigher of each part that was fitted."""
+
+    parts: Mapping[int, Weigher]
+
+    @property
+    def first(self) -> Weigher:
+        """Any of them, for what they have in common."""
+        return next(iter(self.parts.values()))
+
+    def __call__(self, x: Floats, parts: Ints | None) -> Floats:
+        if parts is None:
+            return self.first(x)
+        weights = np.full((len(self.first.columns), len(x)), np.nan)
+        for part, rows in by_part(parts):
+            if part in self.parts:
+                weights[:, rows] = self.parts[part](x[rows])
+        return weights

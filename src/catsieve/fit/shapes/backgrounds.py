@@ -47,12 +47,20 @@ class Exponential(Shape):
         return [max(1 / (self.high - self.low), abs(values[0]))]
 
 
-def bernstein_basis(x: Floats, low: float, high: float, degree: int) -> Floats:
-    """Return the Bernstein polynomials by rows, each normalised on the range."""
-    t, height = (x - low) / (high - low), (degree + 1) / (high - low)
-    return np.array(
-        [height * math.comb(degree, k) * t**k * (1 - t) ** (degree - k) for k in range(degree + 1)]
-    )
+@dataclass(frozen=True)
+class BernsteinTerm(Shape):
+    """One polynomial of the Bernstein basis."""
+
+    degree: int
+    index: int
+
+    def density(self, x: Floats, values: Floats) -> Floats:
+        t, n, k = (x - self.low) / (self.high - self.low), self.degree, self.index
+        return (n + 1) / (self.high - self.low) * math.comb(n, k) * t**k * (1 - t) ** (n - k)
+
+
+def bernstein_basis(low: float, high: float, degree: int) -> list[Shape]:
+    return [BernsteinTerm(low, high, degree, index) for index in range(degree + 1)]
 
 
 @dataclass(frozen=True)
@@ -66,8 +74,10 @@ class Bernstein(Shape):
         return [Parameter(f"c{k}", limits=(0, math.inf)) for k in range(1, self.degree + 1)]
 
     def curve(self, x: Floats, values: Floats) -> Floats:
-        basis = bernstein_basis(x, self.low, self.high, self.degree)
-        return weighted_sum(np.array([1, *values]), basis)
+        basis = [
+            term.density(x, values) for term in bernstein_basis(self.low, self.high, self.degree)
+        ]
+        return weighted_sum(np.array([1, *values]), np.array(basis))
 
     def area(self, values: Floats) -> float:
         return 1 + float(np.sum(values))
@@ -87,7 +97,7 @@ class Argus(Shape):
     def parameters(self) -> Sequence[Parameter]:
         lowest_end = max(self.low, 0) + (self.high - self.low) / 100
         return [
-            Parameter("end", limits=(lowest_end, math.inf)),
+            Parameter("end", Role.END, (lowest_end, math.inf)),
             Parameter("curvature", Role.SLOPE),
             Parameter("power", limits=(1e-3, math.inf)),
         ]

@@ -1,7 +1,7 @@
 """What every shape does. One that has no closed forms gives only `curve`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -19,6 +19,16 @@ class Guess:
     centre: float
     width: float
     slope: float
+
+
+@dataclass(frozen=True)
+class PeakPlace:
+    owner: str  # what goes before the names of its `mean` and `sigma`
+    centre: float
+    width: float
+
+    def within(self, owner: str) -> "PeakPlace":
+        return replace(self, owner=".".join(filter(None, [owner, self.owner])))
 
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
@@ -71,6 +81,9 @@ class Shape:
 
     def scales(self, values: Floats) -> list[float]:
         """Return a change in each parameter that would alter the shape markedly."""
+        return []
+
+    def peaks(self, values: Floats) -> list[PeakPlace]:
         return []
 
     def is_valid(self, values: Floats) -> bool:

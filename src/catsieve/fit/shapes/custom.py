@@ -10,7 +10,7 @@ import numpy as np
 from catsieve.arrays import Floats
 from catsieve.fit.parameters import Parameter, Role
 from catsieve.fit.shapes.backgrounds import Exponential
-from catsieve.fit.shapes.base import BINS, Guess, Shape, panels
+from catsieve.fit.shapes.base import BINS, Guess, PeakPlace, Shape, panels
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,11 @@ class Formula(Shape):
     def scales(self, values: Floats) -> list[float]:
         return [max(abs(a), abs(b)) or 1 for a, b in zip(values, self.given.values(), strict=True)]
 
+    def peaks(self, values: Floats) -> list[PeakPlace]:
+        known = dict(zip(self.given, values, strict=True))
+        is_peak = {"mean", "sigma"} <= known.keys()
+        return [PeakPlace("", known["mean"], abs(known["sigma"]))] if is_peak else []
+
     def is_valid(self, values: Floats) -> bool:
         raw = self._raw(panels(self.low, self.high, BINS // 8)[0], values)
         return bool(np.isfinite(raw).all() and raw.min() >= 0 < raw.max())
@@ -129,6 +134,10 @@ class Sum(Shape):
         for part, _, settings in self._split(values):
             scales += part.scales(settings)
         return scales
+
+    def peaks(self, values: Floats) -> list[PeakPlace]:
+        parts = zip(self.parts, self._split(values), strict=True)
+        return [p.within(name) for name, (part, _, settings) in parts for p in part.peaks(settings)]
 
     def is_valid(self, values: Floats) -> bool:
         return all(

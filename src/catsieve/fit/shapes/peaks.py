@@ -7,7 +7,7 @@ import numpy as np
 
 from catsieve.arrays import Floats
 from catsieve.fit.parameters import Parameter, Role
-from catsieve.fit.shapes.base import BINS, Guess, Shape, panels
+from catsieve.fit.shapes.base import BINS, Guess, PeakPlace, Shape, panels
 
 _POSITIVE = (1e-3, math.inf)
 
@@ -29,6 +29,9 @@ class Peak(Shape):
 
     def scales(self, values: Floats) -> list[float]:
         return [values[1], values[1], *np.maximum(np.abs(values[2:]), 0.5)]
+
+    def peaks(self, values: Floats) -> list[PeakPlace]:
+        return [PeakPlace("", values[0], values[1])]
 
 
 def normal_mass(low: float, high: float) -> float:
@@ -135,6 +138,9 @@ class Voigt(Peak):
     def scales(self, values: Floats) -> list[float]:
         return [values[1] + values[2], values[1], values[1] + values[2]]
 
+    def peaks(self, values: Floats) -> list[PeakPlace]:
+        return [PeakPlace("", values[0], math.hypot(values[1], values[2] / 2.355))]
+
 
 class JohnsonSU(Peak):
     """gamma + delta · asinh((x − mean) / sigma) is a standard normal."""
@@ -152,3 +158,8 @@ class JohnsonSU(Peak):
         mean, sigma, gamma, delta = values
         ends = gamma + delta * np.arcsinh((np.array([self.low, self.high]) - mean) / sigma)
         return normal_mass(*ends) * math.sqrt(2 * math.pi) * sigma / delta
+
+    def peaks(self, values: Floats) -> list[PeakPlace]:
+        mean, sigma, gamma, delta = values
+        below, median, above = mean + sigma * np.sinh((np.array([-1, 0, 1]) - gamma) / delta)
+        return [PeakPlace("", median, (above - below) / 2)]

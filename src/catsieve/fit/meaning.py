@@ -1,0 +1,52 @@
+"""The signs that a fit which converged still means nothing."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from catsieve.arrays import Floats
+from catsieve.fit.model import Free, Model
+
+_SIGNIFICANT = 4  # errors of its yield, for a peak that was free to go anywhere
+_WIDEST = 1 / 3  # of the range; a uniform density has 0.29
+_ENTANGLED = 10  # times the error that a yield would have if the shapes were known
+
+
+def doubts(model: Model, values: Floats, errors: Floats, known_shapes: Floats) -> Iterator[str]:
+    """Yield warnings. `known_shapes` has the errors of the yields with the shapes held fixed."""
+    mixture = model.mixture
+    ((low, high),), names = mixture.ranges, list(mixture.components)
+    roaming = set()
+    for component, peak in mixture.peaks(values):
+        position, width = (model.settings[f"{peak.owner}.{key}"] for key in ("mean", "sigma"))
+        if isinstance(position, Free) and not low <= peak.centre <= high:
+            yield (
+                f'the peak "{peak.owner}" has left the range, to {peak.centre:.4g}, so it fits '
+                "only a slope. Fix its mean, or give it limits."
+            )
+        elif isinstance(width, Free) and peak.width > _WIDEST * (high - low):
+            yield (
+                f'the peak "{peak.owner}" is as wide as the range, so it is fitting background. '
+                "Fix its width, or give it a `max`."
+            )
+        elif isinstance(position, Free) and not position.is_constrained:
+            roaming.add(component)
+    for at, name in enumerate(names):
+        is_clear = errors[at] == 0 or values[at] > _SIGNIFICANT * errors[at]
+        if name in roaming and len(names) > 1 and not is_clear:
+            measured = _measured(values[at], errors[at])
+            yield (
+                f'the free peak "{name}" is not significant ({measured}), so it may sit on a '
+                "fluctuation. Fix its mean and its width."
+            )
+    inflation = np.nan_to_num(errors[: len(names)] / known_shapes)
+    if inflation[at := int(np.argmax(inflation))] > _ENTANGLED:
+        yield (
+            f'the yield of "{names[at]}" ({_measured(values[at], errors[at])}) has '
+            f"{inflation[at]:.0f} times the error that known shapes would give: one shape can "
+            "swallow another. Fix or limit some of their parameters."
+        )
+
+
+def _measured(value: float, error: float) -> str:
+    return f"{value:,.0f} ± {error:,.0f}" if np.isfinite(error) else f"{value:,.0f} rows"
