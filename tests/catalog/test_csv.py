@@ -8,7 +8,7 @@ import pytest
 
 import catsieve
 from catsieve import CatsieveError
-from catsieve.catalog.formats import csv
+from catsieve.catalog.formats import csv_blocks
 
 CLEAN = "id,mass,kind\n5542245319386060288,1.5,T\n2,,NA\n3,-20.25,\n"
 VALUES = {"id": [5542245319386060288, 2, 3], "mass": [1.5, None, -20.25], "kind": ["T", "NA", None]}
@@ -46,6 +46,7 @@ SAVED = {
     "quotes after spaces": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN).replace(",", ", "),
     "empty last column": CLEAN.replace("\n", ",\n"),
     "whole numbers with a point": CLEAN.replace("288,", "288.0,"),
+    "names in a comment": "# " + CLEAN,
     "markers": CLEAN.replace("2,,", "+2,n/a,"),
 }
 
@@ -60,7 +61,6 @@ def test_the_same_values(read, form):
     [
         ("Exported,today\n" + CLEAN, "header: N", {"header": 2}),
         ("Exported,today,\n" + CLEAN, "header: N", {"header": 2}),
-        ("# " + CLEAN, "header: N", {"header": 1}),
         (f"{NAMES}\n,GeV,\n{ROWS}", "units: N", {"units": 2}),
         (CLEAN.replace(",", " "), "separator", {"separator": "space"}),
         (CLEAN.encode("utf-16"), "encoding", {"encoding": "utf-16"}),
@@ -104,7 +104,7 @@ def test_the_decimal_setting(read):
 
 
 def test_every_row_decides_a_type(read, monkeypatch):
-    monkeypatch.setattr(csv, "_BLOCK", 4_096)
+    monkeypatch.setattr(csv_blocks, "BLOCK", 4_096)
     rows = "1,,-1,7,1,0\n" + "1,,1,7,1,1\n" * 3_000 + f"1.5,2,{2**63},x,{2**64 - 1},true\n"
     found = read("whole,empty,wide,text,big,flag\n" + rows)
     assert [column[-1] for column in found.values()] == [1.5, 2, 2.0**63, "x", 2**64 - 1, True]

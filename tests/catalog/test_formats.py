@@ -215,6 +215,8 @@ def test_fits_nulls_offsets_and_arrays(tmp_path):
         fits.Column("name", "4A", array=["ab", ""]),
         fits.Column("pair", "2E", array=[[1, 2], [3, 4]]),
         fits.Column("ragged", "PJ()", array=np.array([[1], [2, 3]], object)),
+        fits.Column("phase", "C", array=[1j, 2j]),
+        fits.Column("bits", "3X", array=[[True, False, True], [False, True, False]]),
         fits.Column("flag", "L", array=[True, True]),
     ]
     unit = fits.BinTableHDU.from_columns(columns)
@@ -228,9 +230,11 @@ def test_fits_nulls_offsets_and_arrays(tmp_path):
         "short": [65535, 0],
         "name": ["ab", None],
         "pair": [[1, 2], [3, 4]],
+        "ragged": [[1], [2, 3]],
+        "bits": [[True, False, True], [False, True, False]],
         "flag": [True, None],
     }
-    assert '"ragged" cannot be read' in str(catsieve.convert(path, tmp_path / "copy"))
+    assert '"phase" cannot be read' in str(catsieve.convert(path, tmp_path / "copy"))
 
 
 def test_blanks_in_an_ascii_fits_table_are_missing(tmp_path):

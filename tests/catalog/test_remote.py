@@ -45,6 +45,15 @@ def test_each_format(bucket, run, tmp_path, suffix):
     )
 
 
+def test_a_public_bucket_that_allows_only_get_object(bucket, tmp_path):
+    path = next(write(tmp_path / "in", frame()).iterdir())
+    bucket.put(str(path), "sky/open/a.parquet", ACL="public-read")
+    keyless = {name: text for name, text in os.environ.items() if "ACCESS_KEY" not in name}
+    command = [sys.executable, "-m", "catsieve", "inspect", "s3://sky/open/a.parquet"]
+    shown = subprocess.check_output(command, env=keyless | {"HOME": str(tmp_path)}, text=True)
+    assert f"{len(frame()):,} rows" in shown
+
+
 def test_workers_read_it_and_no_credential_is_kept(bucket, tmp_path):
     bucket.put(
         str(write(tmp_path / "in" / "field=3", frame(), [100]).parent), "sky/hive", recursive=True

@@ -4,7 +4,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from catsieve import DataError, JobError
@@ -71,7 +71,18 @@ def table():
     return whole[3:]  # so that every buffer has an offset
 
 
-@given(text=numbers | conditions)
+operands = st.sampled_from(["i", "j", "3", "7"])
+unbracketed = forms(
+    *("{a} + {b} % 2 = 2", "{a} - {b} % 3 * {a}", "{a} * {b} % 3 + {a}", "{a} % 2 - {b} % 3 < 1"),
+    *("-{a} + {b} * {a} - {b}", "{a} + {b} / 4 * 2.5e0 - {a}", "NOT {a} < {b} OR flag AND {a} > 0"),
+    *("round({a} * 25, -1)", "round({a} * 25e0, -2)", "trunc({a} * 1.26e0, 1)", "flag = 'True'"),
+    a=operands,
+    b=operands,
+)
+
+
+@given(text=numbers | conditions | unbracketed)
+@settings(max_examples=200)
 def test_agrees_with_duckdb(table, text):
     expected = [
         row[0] for row in duckdb.sql(f"SELECT {text} FROM t", connection=_with(table)).fetchall()

@@ -205,7 +205,7 @@ def test_units_are_heeded_afterwards(tmp_path):
 
 def test_apply_does_not_take_row_numbers_for_gaia_ids(run, catalog, tmp_path):
     result, mock = run(catalog, **RVS), pd.read_parquet(catalog).assign(source_id=range(9_000))
-    with pytest.raises(catsieve.DataError, match="--column ra=ra"):
+    with pytest.raises(catsieve.JobError, match="--column ra=ra"):
         catsieve.apply(result, mock, tmp_path / "p", workers=0)
     columns = {"ra": "ra", "odd": "CASE WHEN source_id IS NULL THEN 1 END"}
     mock["source_id"] = mock["source_id"].astype("Int64").where(mock["source_id"] > 0)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
+from catsieve.binding.traps import refuse_traps
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.source import UNREADABLE, fact, field
 from catsieve.catalog.units import conflict
@@ -39,6 +40,7 @@ def tried(catalog: Catalog, expression: Expression, check: Check | None) -> Expr
                 column_of(expression, rows)
         except JobError as error:
             raise JobError(f"{error}{_types(catalog, rows)}") from error
+        refuse_traps(catalog, expression, rows)
     return expression
 
 
@@ -110,6 +112,14 @@ class Binder:
         """Return the unit of an expression that is just a column."""
         return self.catalog.unit(expression.name) if isinstance(expression, Column) else ""
 
+    def _facts(self, column: str) -> dict[str, str]:
+        """Return what a copy of a column must remember, lest it be misread."""
+        facts = {
+            key: min(self.catalog.stated(column, key), default="") for key in ("odd", "padded")
+        }
+        has_frame = self.catalog.stated(column, "frame")
+        return facts | {"frame": self.catalog.frame(column) if has_frame else ""}
+
     def kept(self, names: Sequence[str], keys: Keys, taken: Sequence[str]) -> dict[str, Kept]:
         """Return the columns to copy, each in one type that holds it from every file."""
         kept = {}
@@ -124,7 +134,8 @@ class Binder:
                 }
                 if UNREADABLE in types.values():
                     raise JobError(f'"{name}" has a type that catsieve cannot read.')
-                described = field(name, _common_type(name, types), self.unit(expression))
+                facts = self._facts(expression.name) if isinstance(expression, Column) else {}
+                described = field(name, _common_type(name, types), self.unit(expression), **facts)
                 kept[name] = Kept(expression, described)
         return kept
 
@@ -149,6 +160,15 @@ def side_columns(catalog: Catalog, names: Sequence[str], check: Check) -> list[E
     except JobError as error:
         raise JobError(f"{catalog.sources[0].file.name}: {error}") from error
     return [tried(catalog, column, check) for column in columns]
+
+
+def refuse_padded(catalog: Catalog, ids: Expression) -> None:
+    for name in ids.columns:
+        for why, file in catalog.stated(name, "padded").items():
+            raise JobError(
+                f'"{name}" in {file} cannot serve as ids: {why}, so 007 may not be 7. Set '
+                f"`read: {{text: [{name}]}}` for both tables, or remove the zeros."
+            )
 
 
 def read_columns(catalog: Catalog, columns: Sequence[Expression]) -> Iterator[list[Values]]:

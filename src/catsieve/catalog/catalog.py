@@ -13,6 +13,7 @@ from catsieve.catalog import formats, hive
 from catsieve.catalog.chunks import Chunk, Piece, group, spans
 from catsieve.catalog.files import File, Hats, is_remote, patiently, reading
 from catsieve.catalog.find import find
+from catsieve.catalog.frames import by_name
 from catsieve.catalog.layout import HiveKeys, Layout
 from catsieve.catalog.source import Source, fact
 from catsieve.catalog.units import conflict
@@ -132,8 +133,7 @@ class Catalog:
 
     def unit(self, column: str) -> str:
         """Return the unit that the files state, if they do. They must agree."""
-        stated = {fact(form, "unit"): file for file, form in self.fields(column).items()}
-        stated.pop("", None)
+        stated = self.stated(column, "unit")
         first = next(iter(stated), "")
         for other, file in stated.items():
             if conflict(first, other):
@@ -142,6 +142,21 @@ class Catalog:
                     "Bring the files to one unit."
                 )
         return first
+
+    def stated(self, column: str, key: str) -> dict[str, str]:
+        """Return what the files say of a column under one key of `field`, each with a file."""
+        return {
+            fact(form, key): file for file, form in self.fields(column).items() if fact(form, key)
+        }
+
+    def frame(self, column: str) -> str:
+        """Return the frame in which a column is a coordinate. The files must agree."""
+        forms = self.fields(column).items()
+        frames = {by_name(column, fact(form, "frame")): file for file, form in forms}
+        if len(frames) > 1:
+            listed = " and ".join(f"{frame or 'ICRS'} in {file}" for frame, file in frames.items())
+            raise DataError(f'"{column}" is in {listed}. Bring the files to one frame.')
+        return next(iter(frames))
 
     def blanks(self, columns: Iterable[str]) -> Iterator[Rows]:
         """Yield a batch of no rows for each distinct schema, to try expressions on."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import IO, Any, TypeVar
 
 from catsieve.errors import CatsieveError, DataError, JobError, missing_extra
@@ -26,6 +27,20 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "
 # user:password@host, https://token@host, or a signed query.
 _CREDENTIALS = re.compile(r"://[^/]*:.*@|https?://[^/]*@|\?[^/]*=")
 _SECRET = re.compile("SECRET|KEY|TOKEN|PASSWORD|CREDENTIAL|CONNECTION_STRING", re.IGNORECASE)
+
+
+_TABLE = re.compile(
+    r"(.*\.(?:root|fits?|vot|votable|xml|h5|hdf5?|[ct]sv|txt|dat)(?:\.\w+)?):(.+)", re.IGNORECASE
+)
+
+
+def split_table(name: str) -> tuple[str, str]:
+    """Return the path and the table in a name such as `events.root:tree`."""
+    return (named[1], named[2]) if (named := _TABLE.fullmatch(name)) else (name, "")
+
+
+def without_table(name: str) -> str:
+    return split_table(name)[0]
 
 
 def is_remote(path: str) -> bool:
@@ -62,7 +77,7 @@ def reading(name: str) -> Iterator[None]:
         for variable, value in os.environ.items():
             if _SECRET.search(variable) and len(value) > 3:
                 reason = reason.replace(value, f"${variable}")
-        lasting = isinstance(error, FileNotFoundError | PermissionError | ValueError)
+        lasting = isinstance(error, FileNotFoundError | ValueError) or _is_denied(error)
         raise (DataError if lasting else PassingError)(
             f"{name} cannot be read: {reason.rstrip('.')}. "
             "Check the file, and the credentials in the environment."
@@ -95,8 +110,11 @@ class File:
 
     @classmethod
     def at(cls, path: str) -> "File":
-        with reading(path):
-            return store_of(path).stat(path)
+        def stat() -> File:
+            with reading(path):
+                return store_of(path).stat(path)
+
+        return patiently(stat)
 
     @property
     def name(self) -> str:
@@ -122,6 +140,8 @@ class Local:
     def exists(self, path: str) -> bool:
         return os.path.lexists(path)
 
+    holds = exists
+
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
 
@@ -135,13 +155,27 @@ class Local:
         return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
+@cache
+def _has_no_aws_keys() -> bool:
+    """Say whether requests must go unsigned, as a public bucket allows."""
+    import botocore.session
+    import fsspec
+
+    return "s3" not in fsspec.config.conf and not botocore.session.get_session().get_credentials()
+
+
+def _is_denied(error: Exception) -> bool:
+    return isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
+
+
 class Remote:
     def __init__(self, url: str) -> None:
         import fsspec
 
         scheme = url.partition("://")[0]
         try:
-            self._system = fsspec.url_to_fs(url, use_listings_cache=False)[0]
+            public = {"anon": True} if scheme in ("s3", "s3a") and _has_no_aws_keys() else {}
+            self._system = fsspec.url_to_fs(url, use_listings_cache=False, **public)[0]
         except ImportError as error:
             if scheme in _EXTRAS:
                 raise missing_extra(f"reading {scheme}://", _EXTRAS[scheme]) from error
@@ -149,8 +183,25 @@ class Remote:
         except ValueError as error:
             raise JobError(f"fsspec knows no store {scheme}://.") from error
 
+    def _info(self, path: str) -> dict[str, Any]:
+        try:
+            return self._system.info(path)
+        except FileNotFoundError as error:
+            # Over HTTP, fsspec says so for any failure, and keeps the true one as the cause.
+            cause = error.__cause__
+            is_other = cause and not isinstance(cause, FileNotFoundError)
+            if (
+                path.startswith("http")
+                and is_other
+                and getattr(cause, "status", 0) not in (404, 410)
+            ):
+                raise cause or error from None
+            raise
+
     def stat(self, path: str) -> File:
-        facts: dict[str, Any] = self._system.info(path)
+        facts = self._info(path)
+        if facts["size"] is None:
+            raise ValueError("the server does not say how large it is; download it")
         marks = ("ETag", "etag", "generation", "LastModified", "Last-Modified", "mtime", "created")
         return File(path, facts["size"], str(next((facts[m] for m in marks if m in facts), "")))
 
@@ -159,11 +210,24 @@ class Remote:
 
     def exists(self, path: str) -> bool:
         try:
-            return bool(self._system.info(path))  # `exists` would hide a refusal
+            return bool(self._info(path))  # `exists` would hide a refusal
         except FileNotFoundError:
             return False
 
+    def holds(self, path: str) -> bool:
+        """Look for a side file. A store that forbids listing denies access to what is not there."""
+        try:
+            return self.exists(path)
+        except Exception as error:
+            is_absent = path.startswith(("root", "xroot")) and "No such file" in str(error)
+            if is_absent or _is_denied(error):
+                return False
+            raise
+
     def is_folder(self, path: str) -> bool:
+        # Over HTTP, fsspec would download a whole file to look for links in it.
+        if path.startswith("http") and "html" not in self._info(path).get("mimetype", ""):
+            return False
         return self._system.isdir(path)
 
     def entries(self, folder: str) -> dict[str, bool]:

@@ -2,20 +2,30 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 
-from catsieve.catalog import hats
-from catsieve.catalog.files import File, Hats, absolute, is_remote, reading, store_of
-from catsieve.catalog.formats import IF_NAMED, format_of
-from catsieve.catalog.formats.compression import is_compressed, without_compression
+from catsieve.catalog import hats, lakes
+from catsieve.catalog.files import (
+    File,
+    Hats,
+    absolute,
+    is_remote,
+    patiently,
+    reading,
+    split_table,
+    store_of,
+)
+from catsieve.catalog.formats import IF_ALONE, IF_NAMED, format_of
+from catsieve.catalog.formats.compression import without_compression
 from catsieve.errors import JobError
 
 _WILD = re.compile(r"[*?\[]")
-_TABLE = re.compile(r"(.*\.(?:root|fits?|vot|votable|xml)(?:\.\w+)?):(.+)", re.IGNORECASE)
+_SHARD = re.compile(r"part-[0-9]+[^.]*(\.c[0-9]+)?|[0-9]{6}_[0-9]+[^.]*")  # of Spark or Hive
 
 
 def find(
@@ -23,12 +33,7 @@ def find(
 ) -> list[File]:
     files: dict[object, File] = {}
     for pattern in patterns:
-        whole, table = absolute(pattern, folder), ""
-        with reading(whole):
-            if (named := _TABLE.fullmatch(whole)) and not store_of(whole).exists(whole):
-                whole, table = named.groups()
-            search = _Search(whole, format)
-            paths = sorted(set(search.paths()), key=_natural)
+        whole, table, search, paths = patiently(partial(_search, absolute(pattern, folder), format))
         if not paths:
             looking = "" if pattern.startswith(whole) else f", looking at {whole}"
             raise JobError(f'"{pattern}" matches no catalog file{looking}.')
@@ -40,9 +45,14 @@ def find(
     return list(files.values())
 
 
-def without_table(name: str) -> str:
-    """Return the path in a name such as `events.root:tree`."""
-    return named[1] if (named := _TABLE.fullmatch(name)) else name
+def _search(whole: str, format: str | None) -> tuple[str, str, "_Search", list[str]]:
+    """Return a pattern without any table's name, that name, its search, and the paths found."""
+    with reading(whole):
+        path, table = split_table(whole)
+        if not table or store_of(whole).holds(whole):
+            path, table = whole, ""
+        search = _Search(path, format)
+        return path, table, search, sorted(set(search.paths()), key=_natural)
 
 
 def _natural(path: str) -> tuple[list[str | int], str]:
@@ -62,35 +72,64 @@ class _Search:
         self.store = store_of(pattern)
         self._pattern, self._format = pattern, format
         self._seen: set[object] = set()
+        self._written: set[str] = set()  # the folders of `convert` or `apply` that were taken whole
         self._partitions = cache(hats.partitions)
         self._is_result = cache(self._holds_result)
 
     def paths(self) -> list[str]:
-        if self.store.exists(self._pattern):
-            if not self.store.is_folder(self._pattern):
-                return [self._pattern]
-            if self._is_result(self._pattern):
-                raise JobError(
-                    f"{self._pattern} is a result. Name a folder in it, such as weights."
-                )
-            reached = list(self._walk(self._pattern))
+        pattern = self._pattern
+        # A server need not list a HATS catalog's folders, since its own files say what it holds.
+        may_be_hats = is_remote(pattern) and not _WILD.search(pattern) and not format_of(pattern)
+        if may_be_hats and (partitions := self._partitions(pattern)):
+            return list(partitions)
+        if self.store.exists(pattern):
+            if not self.store.is_folder(pattern):
+                return [pattern]
+            if self._is_result(pattern):
+                raise JobError(f"{pattern} is a result. Name a folder in it, such as weights.")
+            reached = list(self._walk(pattern))
         else:
             reached = list(self._glob())
         kept = [path for path in reached if self._table_of(path) is None or self.hats_of(path)]
-        kinds = {format_of(path): path for path in kept if format_of(path)}
+        kept = self._without_copies(self._live(kept))
+        kept = [path for path in kept if format_of(path) or not format_of(path, IF_ALONE)] or kept
+        kinds = {kind: path for path in kept if (kind := format_of(path, IF_ALONE))}
         if len(kinds) > 1:
             first, other, *_ = kinds.values()
             raise JobError(
                 f"{self._pattern} mixes formats, as in {first} and {other}, which may be copies of "
                 "one table. Name the files with a glob, such as *.parquet, or a list of globs."
             )
-        plain = {without_compression(path) for path in kept if is_compressed(path)}
+        plain = {stem for path in kept if (stem := without_compression(path)) != path}
         if twins := plain.intersection(kept):
             raise JobError(
                 f"{min(twins)} is there both compressed and not, and would count twice. "
                 "Remove one, or name the files with a glob."
             )
         return kept
+
+    def _live(self, paths: list[str]) -> list[str]:
+        """Leave out the files that a table's log has replaced."""
+        logs = {folder: lakes.live_files(folder) for folder in set(map(lakes.table_folder, paths))}
+        return [
+            path
+            for path in paths
+            if (live := logs[lakes.table_folder(path)]) is None or path in live
+        ]
+
+    def _without_copies(self, paths: list[str]) -> list[str]:
+        """Leave out what `convert` or `apply` made from other files that were reached too."""
+        by_folder = defaultdict(set)
+        for path in paths:
+            by_folder[path.rpartition("/")[0]].add(path)
+        kept = set(paths)
+        for folder, inside in by_folder.items():
+            if any(path.endswith("-0000.parquet") for path in inside) or folder in self._written:
+                if (written := lakes.Written.of(folder)) and written.is_copy_of(kept - inside):
+                    kept -= inside
+                elif written and folder in self._written:  # a glob may mean only some files
+                    written.check(inside)
+        return [path for path in paths if path in kept]
 
     def _table_of(self, path: str) -> dict[str, Hats] | None:
         above, dataset, _ = path.rpartition("/dataset/")
@@ -100,17 +139,20 @@ class _Search:
         return (self._table_of(path) or {}).get(path)
 
     def _holds_result(self, folder: str) -> bool:
-        if not self.store.exists(record := f"{folder}/result.json"):
+        if not self.store.holds(record := f"{folder}/result.json"):
             return False
         with self.store.open(record) as file:
             return b'"catsieve_format"' in file.read(100)
 
     def _is_data(self, path: str) -> bool:
-        if by_name := format_of(path) or (self._format and format_of(path, IF_NAMED)):
+        if by_name := format_of(path, IF_ALONE, IF_NAMED if self._format else {}):
             return self._format in (None, by_name)
-        if "." in path.rpartition("/")[2]:
+        name = without_compression(path).rpartition("/")[2]
+        if _SHARD.fullmatch(name):
+            return True  # whatever it holds, so that none is lost in silence
+        if "." in name:
             return False
-        # Hive and Athena write Parquet with no suffix. A dangling link fails here, by name.
+        # Athena writes Parquet with no suffix. A dangling link fails here, by name.
         with reading(path), self.store.open(path) as file:
             return file.read(4) == b"PAR1"
 
@@ -157,6 +199,11 @@ class _Search:
         if entries.keys() & hats.MARKERS and (files := self._partitions(folder)) is not None:
             yield from files
             return
+        if "_delta_log" in entries:
+            yield from lakes.live_files(folder) or ()
+            return
+        if lakes.WRITTEN in entries:
+            self._written.add(folder)
         for name, is_folder in entries.items():
             if _is_aside(name, is_folder=is_folder):
                 continue

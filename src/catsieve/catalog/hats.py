@@ -3,6 +3,7 @@
 import configparser
 import csv
 import posixpath
+from collections.abc import Iterator
 
 from catsieve.catalog.files import Hats, reading, store_of
 from catsieve.errors import DataError
@@ -21,7 +22,7 @@ def _text(path: str) -> str:
 def _properties(folder: str, *names: str) -> dict[str, str]:
     for path in (f"{folder}/{name}" for name in names):
         store = store_of(path)
-        if store.exists(path) and not store.is_folder(path) and "hats_" in (text := _text(path)):
+        if store.holds(path) and not store.is_folder(path) and "hats_" in (text := _text(path)):
             parser = configparser.ConfigParser(
                 interpolation=None, strict=False, allow_no_value=True
             )
@@ -34,6 +35,39 @@ def _properties(folder: str, *names: str) -> dict[str, str]:
 def _primary(folder: str) -> str | None:
     table = _properties(folder, _COLLECTION).get("hats_primary_table_url")
     return table and posixpath.join(folder, table.removeprefix("./")).rstrip("/")
+
+
+def _named(folder: str, prefix: str) -> list[str]:
+    return [
+        f"{folder}/{name}" for name in store_of(folder).entries(folder) if name.startswith(prefix)
+    ]
+
+
+def _files(folder: str, suffix: str) -> Iterator[str]:
+    """Yield the files that `partition_info.csv` lists, or else those that are there."""
+    store, leaves = store_of(folder), []
+    if store.holds(listing := f"{folder}/partition_info.csv"):
+        with reading(listing):
+            for row in csv.DictReader(_text(listing).splitlines()):
+                order, pixel = int(row["Norder"]), int(row["Npix"])
+                above = f"{folder}/dataset/Norder={order}/Dir={pixel // 10_000 * 10_000}"
+                leaves.append(f"{above}/Npix={pixel}{suffix.rstrip('/')}")
+    else:
+        folders = (
+            at for order in _named(f"{folder}/dataset", "Norder") for at in _named(order, "Dir")
+        )
+        leaves = [
+            leaf
+            for at in folders
+            for leaf in _named(at, "Npix")
+            if leaf.endswith(suffix.rstrip("/"))
+        ]
+    for leaf in leaves:
+        if suffix == "/":
+            with reading(leaf):
+                yield from (f"{leaf}/{name}" for name in store.entries(leaf) if name[0] not in "._")
+        else:
+            yield leaf
 
 
 def partitions(folder: str) -> dict[str, Hats] | None:
@@ -50,20 +84,8 @@ def partitions(folder: str) -> dict[str, Hats] | None:
     if properties.get("dataproduct_type") in _COPIES:
         return {}
     folder = primary or folder
-    suffix, store = properties.get("hats_npix_suffix", ".parquet"), store_of(folder)
-    listing = f"{folder}/partition_info.csv"
-    paths = []
-    with reading(listing):
-        for row in csv.DictReader(_text(listing).splitlines()):
-            order, pixel = int(row["Norder"]), int(row["Npix"])
-            path = f"{folder}/dataset/Norder={order}/Dir={pixel // 10_000 * 10_000}/Npix={pixel}"
-            if suffix == "/":
-                with reading(path):
-                    paths += [
-                        f"{path}/{name}" for name in store.entries(path) if name[0] not in "._"
-                    ]
-            else:
-                paths.append(path + suffix)
+    with reading(folder):
+        paths = list(_files(folder, properties.get("hats_npix_suffix", ".parquet")))
         hats = Hats(
             folder,
             len(paths),

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-_KEY = re.compile(r"(\w+)=([^=]*)")
+_KEY = re.compile(r"(\w+)(?:=|%3[Dd])([^=]*)")  # a web server's listing escapes the sign
 _NULLS = ("", "__HIVE_DEFAULT_PARTITION__")
 
 # A key is a number only if it is written as a program would print one, so `007` stays text.

@@ -40,9 +40,15 @@ class Source:
         yield start, stop, {}
 
 
-def field(name: str, kind: pa.DataType, unit: object = None, note: str = "") -> pa.Field:
-    """Return a column's description. The note explains its type, if that must be refused."""
-    facts = {"unit": str(unit or "").strip(), "note": note}
+def field(name: str, kind: pa.DataType, unit: object = None, **facts: str) -> pa.Field:
+    """Return a column's description. The `facts` that are not empty may be:
+
+    - `note`, which explains its type, if that must be refused;
+    - `frame`, in which it is a coordinate (see `frames`);
+    - `odd`, why it is unclear which of its cells are missing;
+    - `padded`, why its numbers cannot serve as ids.
+    """
+    facts["unit"] = str(unit or "").strip()
     return pa.field(name, kind, metadata={k: text for k, text in facts.items() if text} or None)
 
 

@@ -1,7 +1,9 @@
 """Do the shapes change with a variable? Shared against per-slice shapes, by likelihood ratio."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +12,7 @@ from catsieve.arrays import Bools, Floats
 from catsieve.fit.algebra import pseudo_inverse
 from catsieve.fit.binned_fit import merge_for
 from catsieve.fit.goodness import tail
-from catsieve.fit.likelihood import JointLikelihood, Likelihood
+from catsieve.fit.likelihood import JointLikelihood, Likelihood, Points
 from catsieve.fit.maximise import approach
 from catsieve.fit.mixture import Product
 from catsieve.fit.model import Free, Model, Setting
@@ -75,6 +77,22 @@ def _testable(shape: Shape) -> Shape:
     return shape if shape.parameters else Tilted(shape.low, shape.high, shape)
 
 
+def _expected_squares(
+    model: Model, slices: Sequence[Binned], free: Floats, merge: int
+) -> Iterator[Points]:
+    """Yield each slice's Σu², spread as that of all slices is, allowing for its own yields.
+
+    From a slice's own rows, a few heavy ones would decide both its score and that score's error.
+    """
+    pooled, mixture = reduce(add, slices).squares(merge), model.mixture
+    totals = np.array(
+        [mixture.total(v, mixture.densities(pooled.x, v)) for v in map(model.values, free)]
+    )
+    for part, share in zip(slices, totals / np.maximum(totals.sum(axis=0), 1e-300), strict=True):
+        weights = pooled.weights * share
+        yield Points(pooled.x, weights * part.histogram.squares.sum() / weights.sum())
+
+
 @dataclass(frozen=True)
 class Slices:
     """Slices of equal count in a variable, fitted with shared shapes and their own yields."""
@@ -99,7 +117,6 @@ class Slices:
         unit = 1.0 if u is None else np.sum(u * u) / np.abs(u).sum()
         merge = merge_for(model, start)
         samples = [Likelihood(model, part.points(merge), unit) for part in binned]
-        squares = [Likelihood(model, part.squares(merge), unit**2) for part in binned]
 
         is_yield = model.is_yield
         sizes = [max(part.histogram.weight.sum(), unit) for part in binned]
@@ -111,7 +128,9 @@ class Slices:
         clear = (best > _CLEAR * errors)[shared.places[:, is_yield]]
         # The first clear slice keeps the shared parameters, along with those that are not clear.
         movable = clear & (np.cumsum(clear, axis=0) > 1)
-        return cls(samples, squares, best[shared.places], movable)
+        squares = _expected_squares(model, binned, best[shared.places], merge)
+        noises = [Likelihood(model, points, unit**2) for points in squares]
+        return cls(samples, noises, best[shared.places], movable)
 
     def test(self, is_tested: Callable[[Parameter], bool], *, by_score: bool) -> RatioTest:
         """Test some parameters. The others may change from slice to slice in both fits.

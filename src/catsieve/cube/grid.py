@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,21 @@ from catsieve.expression.values import Values
 _BLOCK_CELLS = 2**18
 
 
+def refuse_large(cells: int) -> None:
+    if cells >= 2**63:
+        raise JobError(
+            f"the grid has {Decimal(cells):.3g} cells, and a 64-bit key holds {2**63:.3g}. "
+            "Lower the order, or use fewer bins."
+        )
+
+
 @dataclass(frozen=True)
 class Grid:
     sky: Sky | None
     axes: tuple[Axis, ...]
 
     def __post_init__(self) -> None:
-        if self.size >= 2**63:
-            raise JobError(
-                f"the grid has {self.size:.3g} cells, and a 64-bit key holds {2**63:.3g}. "
-                "Lower the order, or use fewer bins."
-            )
+        refuse_large(self.size)
 
     @property
     def bins(self) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from catsieve.errors import DataError, JobError
+from catsieve.expression.angles import sexagesimal
 from catsieve.expression.values import NULL, Values, masked
 
 NUMBERS = "biuf"  # a condition counts as 0 or 1, so that `(a > 0) + (b > 0)` works
@@ -100,15 +101,20 @@ def _whole(function: np.ufunc, x: Values) -> Values:
     return _real(function, x) if x.kind == "f" else x
 
 
-def _round(x: Values, digits: Values | None = None) -> Values:
-    """Round halves away from zero, as SQL does."""
+def _to_digits(halves: int, x: Values, digits: Values | None = None) -> Values:
+    """Cut off digits. With `halves` of 2, halves round away from zero, as in SQL; with 0, none."""
     places = 0 if digits is None else digits.data
-    if not isinstance(places, int) or not 0 <= places <= 300:
-        raise JobError("`round` needs a whole number of digits, 0 or more.")
+    if not isinstance(places, int) or not -18 <= places <= 300:
+        raise JobError("the digits must be a whole number, from -18 to 300.")
     if x.kind != "f":
-        return x
-    fraction, whole = np.modf(x.floats() * 10.0**places)
-    return Values((whole + np.trunc(2 * fraction)) / 10.0**places)
+        if places >= 0:
+            return x
+        (data,), unit = _integers(x), 10**-places
+        return Values(np.sign(data) * ((np.abs(data) + unit * halves // 4) // unit * unit), x.valid)
+    scale = 10.0 ** abs(places)
+    fraction, whole = np.modf(x.floats() * scale if places >= 0 else x.floats() / scale)
+    kept = whole + np.trunc(halves * fraction)
+    return Values(kept / scale if places >= 0 else kept * scale)
 
 
 def _refuse_mixed(arguments: list[Values]) -> None:
@@ -116,8 +122,15 @@ def _refuse_mixed(arguments: list[Values]) -> None:
         raise JobError("text and numbers cannot be compared or mixed.")
 
 
+def _as_flag(side: Values, other: Values) -> Values:
+    """Take 'True' for true beside a condition, as the Gaia Archive does."""
+    word = side.data.lower() if isinstance(side.data, str) and other.kind == "b" else ""
+    return Values(word == "true") if word in ("true", "false") else side
+
+
 def compare(function: np.ufunc, left: Values, right: Values) -> Values:
     """Compare exactly, and a stored float with a literal in the stored precision."""
+    left, right = _as_flag(left, right), _as_flag(right, left)
     _refuse_mixed([left, right])
     result = np.asarray(function(left.data, right.data))
     whole, real = (left, right) if right.kind == "f" else (right, left)
@@ -157,6 +170,10 @@ def _equal(left: Values, right: Values) -> Values:
 def _in(x: Values, *options: Values) -> Values:
     if x.kind == "i" and all(o.kind == "i" and not np.ndim(o.data) for o in options):
         return masked(np.isin(x.data, [option.data for option in options]), x.present())
+    if x.kind == "U" and np.ndim(x.data) and all(isinstance(o.data, str) for o in options):
+        listed = {option.data for option in options}
+        found = np.fromiter(map(listed.__contains__, x.data.tolist()), np.bool_, len(x.data))
+        return masked(found, x.present())
     return reduce(_or, (_equal(x, option) for option in options))
 
 
@@ -242,6 +259,7 @@ OPERATORS: dict[str, Operation] = {
     "IS TRUE": Operation(lambda x: Values(x.true()), "b", takes_null=True),
     "IN": Operation(_in, _ANY, takes_null=True),
     "CASE": Operation(_case, _ANY, takes_null=True),
+    "sexagesimal": _binary(sexagesimal, _ANY),
 }
 
 FUNCTIONS: dict[str, Operation] = {
@@ -258,6 +276,7 @@ FUNCTIONS: dict[str, Operation] = {
     "coalesce": Operation(_coalesce, _ANY, 1, math.inf, takes_null=True),
     "cos": _unary(np.cos),
     "cosh": _unary(np.cosh),
+    "cot": _unary(lambda x: 1 / np.tan(x)),
     "degrees": _unary(np.degrees),
     "exp": _unary(np.exp),
     "floor": Operation(partial(_whole, np.floor)),
@@ -272,12 +291,13 @@ FUNCTIONS: dict[str, Operation] = {
     "pow": _binary(_power),
     "power": _binary(_power),
     "radians": _unary(np.radians),
-    "round": Operation(_round, NUMBERS, 1, 2),
+    "round": Operation(partial(_to_digits, 2), NUMBERS, 1, 2),
     "sign": _unary(np.sign),
     "sin": _unary(np.sin),
     "sinh": _unary(np.sinh),
     "sqrt": _unary(np.sqrt),
     "tan": _unary(np.tan),
     "tanh": _unary(np.tanh),
-    "trunc": Operation(partial(_whole, np.trunc)),
+    "trunc": Operation(partial(_to_digits, 0), NUMBERS, 1, 2),
+    "truncate": Operation(partial(_to_digits, 0), NUMBERS, 1, 2),
 }

@@ -9,6 +9,7 @@ from sqlglot import Dialect, exp, parser, tokens
 from sqlglot.errors import ParseError, SqlglotError
 
 from catsieve.errors import JobError, suggestion
+from catsieve.expression.lists import Within
 from catsieve.expression.operations import FUNCTIONS
 from catsieve.expression.tree import Call, Expression, Literal
 
@@ -143,6 +144,14 @@ def _convert(node: Any, resolve: Resolver) -> Expression:
                 arguments.append(_convert(branch.args["true"], resolve))
             otherwise = _convert(node.args.get("default") or exp.Null(), resolve)
             return Call("CASE", *arguments, otherwise)
+        case exp.Bracket() if len(node.expressions) == 1:
+            if isinstance(node.expressions[0], exp.Neg):
+                raise JobError("an index counts from 0. For the last, write `x[length(x) - 1]`.")
+            return Within.of(_convert(node.this, resolve), _convert(node.expressions[0], resolve))
+        case exp.Dot(expression=exp.Identifier()):
+            return Within.of(_convert(node.this, resolve), node.expression.name)
+        case exp.Anonymous() if node.name.lower() == "length" and len(node.expressions) == 1:
+            return Within.of(_convert(node.expressions[0], resolve), length=True)
         case exp.Anonymous():
             return call(_function(node), *node.expressions)
         case _ if type(node) in _UNARY:

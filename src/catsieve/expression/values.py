@@ -1,5 +1,6 @@
 """A column's values in NumPy, with one meaning of "missing", and the way to and from Arrow."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from catsieve.arrays import Bools, Ints
-from catsieve.errors import JobError
+from catsieve.errors import DataError, JobError
 
+_SHORT_TEXT = 40  # characters
 _KINDS = {"b": "true or false", "i": "an integer", "u": "an integer", "f": "a float", "U": "text"}
 
 
@@ -27,7 +29,8 @@ class Values:
     @property
     def kind(self) -> str:
         """NumPy's letter for the type: b, i, u, f or U; "null" for a NULL of no type."""
-        return "null" if self.data is None else np.asarray(self.data).dtype.kind
+        kind = "null" if self.data is None else np.asarray(self.data).dtype.kind
+        return "U" if kind == "T" else kind  # text of varying width
 
     def present(self) -> Any:
         """Return which rows have a value, as an array or one boolean for all."""
@@ -106,16 +109,26 @@ def from_arrow(array: pa.Array) -> Values:
         words = _words(array.dictionary)
         picked = words.take(np.where(codes.present(), codes.data, 0))
         return masked(picked.data, picked.present() & codes.present())
+    if getattr(kind, "extension_name", "") == "arrow.uuid":
+        return from_arrow(pa.array([uuid and str(uuid) for uuid in array.to_pylist()], pa.string()))
     if isinstance(kind, pa.BaseExtensionType):
         return from_arrow(array.storage)
     if pa.types.is_decimal(kind):
         # Through text, since Arrow's own cast misses the nearest float.
-        return from_arrow(array.cast(pa.string()).cast(pa.float64() if kind.scale else pa.int64()))
+        digits = array.cast(pa.string())
+        for wide_enough in [pa.float64()] if kind.scale else [pa.int64(), pa.uint64()]:
+            with suppress(pa.ArrowInvalid):
+                return from_arrow(digits.cast(wide_enough))
+        raise DataError("a decimal column has whole numbers that do not fit in 64 bits.")
     if _is_text(kind):
         if array.null_count == len(array):
             return Values(np.full(len(array), ""), np.zeros(len(array), np.bool_))
-        return from_arrow(array.cast(pa.large_string()).dictionary_encode())
-    held = "a list in each row" if kind.num_fields else f"values of type {kind}"
+        return from_arrow(array.cast(pa.large_binary()).dictionary_encode())
+    held = (
+        "a list in each row. Take an element, as in `x[0]`"
+        if kind.num_fields
+        else f"values of type {kind}"
+    )
     raise JobError(f"an expression needs a number or text in each row, but got {held}.")
 
 
@@ -144,8 +157,12 @@ def _is_text(kind: pa.DataType) -> bool:
 def _words(dictionary: pa.Array) -> Values:
     if not _is_text(dictionary.type):
         return from_arrow(dictionary)
-    words = dictionary.cast(pa.large_string()).to_pylist()
-    return masked(np.array([word or "" for word in words]), [word is not None for word in words])
+    stored = dictionary.cast(pa.large_binary()).to_pylist()
+    words = [word.decode(errors="backslashreplace") if word else "" for word in stored]
+    # Text of one width is quicker, but every row then costs as much as the longest.
+    is_short = max(map(len, words)) <= _SHORT_TEXT
+    data = np.array(words, np.str_ if is_short else np.dtypes.StringDType())
+    return masked(data, [word is not None for word in stored])
 
 
 def masked(data: Any, valid: Any) -> Values:
@@ -163,7 +180,10 @@ def to_arrow(values: Values, length: int) -> pa.Array:
     values = values.spread(length)
     present = values.present()
     if values.kind in "bU":
-        return pa.array(values.data, mask=~np.broadcast_to(present, length))
+        data = values.data.astype(object) if values.data.dtype.kind == "T" else values.data
+        return pa.array(
+            data, pa.string() if values.kind == "U" else None, ~np.broadcast_to(present, length)
+        )
     # `pa.array` would import pandas in every worker.
     validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
     buffers = [validity, pa.py_buffer(np.ascontiguousarray(values.data))]

@@ -3,8 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from catsieve.catalog.files import is_remote
-from catsieve.catalog.find import without_table
+from catsieve.catalog.files import is_remote, without_table
 from catsieve.catalog.units import conflict
 from catsieve.cube.sharded import DerivedCube
 from catsieve.errors import JobError

@@ -11,13 +11,12 @@ from catsieve.analysis.base import Annotations, Annotator, Application
 from catsieve.arrays import Ints
 from catsieve.cube.axes import Bins
 from catsieve.cube.codes import OUTSIDE
-from catsieve.errors import DataError
 from catsieve.expression.tree import Expression, Rows, columns_of
 from catsieve.expression.values import NULL, Values, to_arrow
 from catsieve.selection.bind import bind_locator
 from catsieve.selection.estimators import STATUSES, Estimator
 from catsieve.selection.interpolation import interpolated, logit_shifts
-from catsieve.selection.locator import GAIA_BITS, FromIndex, Locator
+from catsieve.selection.locator import Locator
 from catsieve.selection.spec import SelectionSection
 
 _SUFFIXES = ("p", "low", "high", "n", "status", "weight")
@@ -72,9 +71,7 @@ class ProbabilityAnnotator(Annotator):
         return columns_of(self.locator.place.expressions) if self.locator.place else []
 
     def annotate(self, batches: Sequence[Rows]) -> Annotations:
-        if isinstance(place := self.locator.place, FromIndex):
-            for rows in batches:
-                _refuse_row_numbers(place, rows)
+
         keys = np.concatenate([self.locator.keys(rows) for rows in batches])
         is_cut = np.zeros(len(keys), np.bool_)
         if self.where:
@@ -117,15 +114,3 @@ class ProbabilityAnnotator(Annotator):
             words = (f"{n:,} {status}" for n, status in zip(by_status, _STATUSES, strict=True) if n)
             notes.append(f"{name}: {', '.join(words)}")
         return notes
-
-
-def _refuse_row_numbers(place: FromIndex, rows: Rows) -> None:
-    """Refuse a mock's own `source_id`, which would put every row in the first pixel."""
-    ids = rows[place.index]
-    if place.bits == GAIA_BITS and ids.data is not None and rows.length > 1:
-        known = ids.data[np.broadcast_to(ids.present(), rows.length)]
-        if len(known) and 0 <= known.min() <= known.max() < 2**32:
-            raise DataError(
-                f"{rows.file}: its ids are too small to be Gaia's, from which the job took its "
-                "pixels. To take them from the positions, add --column ra=ra."
-            )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from catsieve.arrays import Ints
+from catsieve.catalog.frames import to_icrs
 from catsieve.cube.codes import MISSING
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
@@ -20,13 +21,17 @@ class FromPosition:
     ra: Expression
     dec: Expression
     origin: str  # for the result's record
+    frame: str = ""  # of the two, if that is not ICRS
 
     @property
     def expressions(self) -> list[Expression]:
         return [self.ra, self.dec]
 
     def pixels(self, sky: Sky, rows: Rows) -> Ints:
-        return sky.from_icrs(rows.floats(self.ra), rows.floats(self.dec))
+        position = rows.floats(self.ra), rows.floats(self.dec)
+        if self.frame == sky.frame:
+            return sky.from_own_frame(*position)
+        return sky.from_icrs(*(to_icrs(*position, self.frame) if self.frame else position))
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,12 @@ def _read_hdf5(path: Path) -> CellMap:
             data = file["data"][()]
             grid = Grid(Sky(5, "galactic"), tuple(_around(n, file[f"{n}_mid"][()]) for n in "gc"))
             places = [data[name] for name in ("ipix", "i_g", "i_c")]
+            # The bins may count from 1. Then none is 0, and one is past the last.
+            bins = list(zip(places[1:], grid.axes, strict=True))
+            if all(at.min() >= 1 for at, _ in bins) and any(at.max() == len(a) for at, a in bins):
+                places[1:] = [at - 1 for at, _ in bins]
+            if places[0].min() >= 1 and places[0].max() == grid.pixels:
+                places[0] = places[0] - 1
             return _counted("rvs", path, grid, places, data["n"], data["k"])
         if "x" not in file:
             raise ValueError("it has the layout of neither dr3-rvs-nk.h5 nor rvs_cogv.h5")

@@ -1,10 +1,11 @@
 """The `selection` section: the grid, the subsamples and the prior."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from catsieve.cube.grid import Grid
+from catsieve.cube.grid import Grid, refuse_large
 from catsieve.cube.sky import GAIA_ORDER, Sky
 from catsieve.selection.beta import FIXED_PRIORS
 from catsieve.selection.columns import WEIGHT_SUMS
@@ -35,9 +36,16 @@ class SkySection(Section):
     frame: Annotated[Literal["icrs", "galactic"], BeforeValidator(lowered)] = "icrs"
     ra: Sql | None = None
     dec: Sql | None = None
+    l: Sql | None = None  # noqa: E741
+    b: Sql | None = None
+    unit: Annotated[Literal["deg", "rad", "hour"], BeforeValidator(lowered)] | None = None
     source_id: Sql | None = None
 
     def check(self) -> None:
+        if (self.l or self.b) and (
+            not (self.l and self.b) or self.ra or self.dec or self.source_id
+        ):
+            raise problem("Galactic positions need both `l` and `b`, and no other position.", "l")
         if self.source_id is None:
             return
         if self.ra or self.dec:
@@ -124,4 +132,5 @@ class SelectionSection(Section):
 
     def grid(self) -> Grid:
         sky = Sky(self.sky.order, self.sky.frame) if self.sky else None
+        refuse_large(math.prod(axis.size for axis in self.axes.values()) * (len(sky) if sky else 1))
         return Grid(sky, tuple(axis.build(name) for name, axis in self.axes.items()))

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from catsieve.arrays import Bools, Ints
-from catsieve.binding.binder import Binder, condition, read_columns, side_columns
+from catsieve.binding.binder import Binder, condition, read_columns, refuse_padded, side_columns
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
 from catsieve.errors import JobError
@@ -105,6 +105,9 @@ class IdList(Subsample):
             parent_id = binder.column(section.column, (*keys, "column"), check)
         else:
             parent_id = binder.expression(section.match, (*keys, "match"), check)
+        with binder.document.at(*keys):
+            refuse_padded(catalog, column)
+            refuse_padded(binder.catalog, parent_id)
         return cls(name, parent_id, catalog, column, unsigned)
 
     @property

@@ -51,13 +51,17 @@ class AxisSection(Section):
             if len(set(self.values)) < len(self.values):
                 raise problem("lists a category twice.", "values")
 
+    @property
+    def size(self) -> int:
+        """The number of its bins, which takes no time however many they are."""
+        if self.range:
+            return int(steps_in(*self.range, self.step)) if self.step else self.bins or 1
+        return len(self.values) if self.values else len(self.edges or ()) - 1
+
     def build(self, name: str) -> Axis:
         if self.values:
             return Categories(name, self.values)
-        if self.range:
-            count = int(steps_in(*self.range, self.step)) if self.step else self.bins
-            return Bins(name, even_edges(*self.range, count or 1))
-        return Bins(name, self.edges or ())
+        return Bins(name, even_edges(*self.range, self.size) if self.range else self.edges or ())
 
 
 def _check_step(span: tuple[float, float], step: float) -> None:

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -115,6 +116,17 @@ class Document:
         return node
 
 
+def _has_too_many_values(text: bytes) -> bool:
+    """Count with libyaml. The parser that keeps line numbers would take a minute for a million."""
+    import yaml
+
+    with suppress(yaml.YAMLError):  # which that parser then explains
+        events = yaml.parse(text, yaml.CSafeLoader)
+        values = (event for event in events if isinstance(event, yaml.NodeEvent))
+        return sum(1 for _ in islice(values, MAX_VALUES + 1)) > MAX_VALUES
+    return False
+
+
 def _read(path: Path) -> Any:
     try:
         with path.open("rb") as file:
@@ -123,6 +135,8 @@ def _read(path: Path) -> Any:
         raise JobError(f"{path}: cannot read it: {error.strerror}.") from error
     if len(text) > MAX_BYTES:
         raise JobError(f"{path}: it is past the limit of {MAX_BYTES:,} bytes for a YAML file.")
+    if sum(map(text.count, b",:-")) > MAX_VALUES / 2 and _has_too_many_values(text):
+        raise JobError(f"{path}: it is past the limit of {MAX_VALUES:,} values.")
     yaml = YAML()
     yaml.max_depth = MAX_NESTING
     try:

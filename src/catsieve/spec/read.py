@@ -6,19 +6,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from catsieve.spec.base import Section, Whole, problem
+from catsieve.spec.base import Section, Texts, Whole, problem
 from catsieve.spec.document import Document
 
 Line = Annotated[Whole, Field(ge=1)]
 
 
 class ReadSection(Section):
-    format: Literal["parquet", "csv", "fits", "votable", "root"] | None = None
+    format: Literal["parquet", "csv", "fits", "votable", "root", "hdf5", "feather"] | None = None
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     header: Line | None = None
     units: Line | None = None
     encoding: str | None = None
+    missing: Texts | None = None  # further cells that stand for no value
+    text: Texts | None = None  # columns that are text, whatever they look like
+    comments: bool | None = None  # whether a row that starts with # is one
 
     def check(self) -> None:
         if self.delimiter is not None and not (

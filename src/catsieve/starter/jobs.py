@@ -15,6 +15,7 @@ from catsieve.expression.scope import Scope
 from catsieve.expression.tree import Column
 from catsieve.fit.shapes.base import BINS
 from catsieve.fit.starts import peaks
+from catsieve.selection.bind import are_gaia_ids
 from catsieve.starter.sample import Sample
 
 _WORDS = ("true", "false", "null")
@@ -25,7 +26,7 @@ def starter(kind: str, patterns: Sequence[str], read: dict[str, Any] | None) -> 
     catalog, absolute = given.catalog, given.patterns
     catalog.refuse_empty()
     sample = Sample(catalog)
-    if not sample.numbers:
+    if not sample.numbers and not (kind == "selection" and sample.angles):
         raise JobError(f"the catalog has no column of numbers. {catalog.sources[0].hint}".strip())
     paths = _yaml(absolute[0]) if len(absolute) == 1 else json.dumps(absolute)
     return "\n".join(
@@ -73,14 +74,34 @@ def _even(values: Floats, bins: int = 10) -> str:
 
 def _sky(sample: Sample) -> list[str]:
     catalog = sample.catalog
-    ra = sample.named("ra", "ra_?icrs", "_?raj2000", "ra_?deg", r"(coord|target)[._]ra")
-    dec = sample.named("dec", "dec?_?icrs", "_?dec?j2000", "dec?_?deg", r"(coord|target)[._]dec")
+    among = [*sample.numbers, *sample.angles]
+    ra, dec = (
+        sample.named(
+            name,
+            f"{name}_?icrs",
+            f"_?{name}_?j2000",
+            f"{name}_?deg",
+            rf"(coord|target)[._]{name}",
+            among=among,
+        )
+        for name in ("ra", "dec?")
+    )
     if catalog.hats:
         place = []
     elif ra and dec:
         place = [f"    ra: {_yaml(_sql(ra))}", f"    dec: {_yaml(_sql(dec))}"]
-    elif (ids := sample.named("source_id")) and all(
-        r[Column(ids)].kind == "i" for r in catalog.blanks([ids])
+    elif all(sample.named(part) for part in ("RAh", "RAm", "RAs", "DEd", "DEm", "DEs")):
+        sign = "CASE WHEN \"DE-\" = '-' THEN -1 ELSE 1 END * " if "DE-" in catalog.columns else ""
+        place = [
+            "    ra: degrees((RAh + RAm / 60 + RAs / 3600) * pi() / 12)  # taken for J2000",
+            f"    dec: {_yaml(f'{sign}(DEd + DEm / 60 + DEs / 3600)')}",
+        ]
+    elif (glon := sample.named("l", "_?glon")) and (glat := sample.named("b", "_?glat")):
+        place = [f"    l: {_yaml(_sql(glon))}", f"    b: {_yaml(_sql(glat))}"]
+    elif (
+        (ids := sample.named("source_id"))
+        and all(rows[Column(ids)].kind == "i" for rows in catalog.blanks([ids]))
+        and are_gaia_ids(catalog, Column(ids))
     ):
         place = [f"    source_id: {ids}  # taken for Gaia ids"]
     else:

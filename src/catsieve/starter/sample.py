@@ -6,12 +6,13 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from catsieve.arrays import Floats
+from catsieve.arrays import Bools, Floats
 from catsieve.binding.binder import tried
 from catsieve.catalog.catalog import Catalog
 from catsieve.errors import CatsieveError
 from catsieve.expression.scope import Scope
-from catsieve.expression.tree import Column, Rows
+from catsieve.expression.tree import Call, Column, Literal, Rows
+from catsieve.expression.values import Values
 
 _PIECES = 24
 _COLUMNS = 300
@@ -29,6 +30,14 @@ class Sample:
         ]
         self.numbers = self._usable("iuf")
         self.conditions = self._usable("b")
+        texts = (name for name in self._usable("U") if re.match("_?(ra|de)", name, re.I))
+        self.angles = [name for name in texts if self._is_sexagesimal(name)]
+
+    def _is_sexagesimal(self, name: str) -> bool:
+        with suppress(CatsieveError):
+            rows = next(self._batches([name]))
+            return bool(rows[Call("sexagesimal", Column(name), Literal(1))].present().any())
+        return False
 
     def _usable(self, kinds: str) -> list[str]:
         names = []
@@ -55,10 +64,13 @@ class Sample:
                         break
 
     def values(self, text: str) -> Floats:
-        """Return the finite values of an expression."""
-        expression = self._scope.parse(text)
-        parts = [np.atleast_1d(r[expression].floats()) for r in self._batches(expression.columns)]
-        values = np.concatenate([np.empty(0), *parts])
+        """Return the finite values of an expression, where no column has a fill value."""
+        expression, parts = self._scope.parse(text), [np.empty(0)]
+        for rows in self._batches(expression.columns):
+            columns = (rows[Column(name)] for name in expression.columns if name in self.numbers)
+            is_fill = np.any([_is_fill(column) for column in columns], axis=0)
+            parts.append(np.where(is_fill, np.nan, rows.floats(expression)))
+        values = np.concatenate(parts)
         return values[np.isfinite(values)]
 
     def filled(self, names: Sequence[str]) -> dict[str, float]:
@@ -69,3 +81,13 @@ class Sample:
             counts += [np.mean(rows[Column(name)].present()) * rows.length for name in names]
             total += rows.length
         return dict(zip(names, counts / max(total, 1), strict=True))
+
+
+def _is_fill(column: Values) -> Bools:
+    """Return which values are huge, or are nines such as -999 that lie far from the others."""
+    x = np.atleast_1d(column.floats())
+    size = np.abs(x)
+    is_huge = (size >= 1e19) | (size >= 1e15) & (size > 1e6 * np.nanmin(size, initial=np.inf))
+    is_nines = np.any([(size >= 10**n - 1.01) & (size <= 10**n) for n in range(2, 8)], axis=0)
+    rest = size[~is_huge & ~is_nines & np.isfinite(size)]
+    return is_huge | (is_nines & (size > 2 * rest.max(initial=0)) & bool(len(rest)))

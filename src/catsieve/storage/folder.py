@@ -253,7 +253,12 @@ class Folder:
                     self._work.rmdir()
 
 
-def fingerprint(work: object, files: Iterable[File]) -> str:
-    """Return a digest that changes with the work, and with the path, size or time of any input."""
+def fingerprint(work: object, files: Iterable[File]) -> str | None:
+    """Return a digest that changes with the work, and with the path, size or time of any input.
+
+    There is none if a store gives a file no time or tag, since nothing then shows a change.
+    """
     identities = [(file.name, file.size, file.modified) for file in files]
+    if any(modified == "" for _, _, modified in identities):
+        return None
     return hashlib.sha256(json.dumps([work, identities]).encode()).hexdigest()

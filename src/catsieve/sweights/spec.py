@@ -64,7 +64,7 @@ class SWeightsSection(ModelSection):
                 "one component can be replaced, and at least one other must stay.", "cows"
             )
         for name, axis in self.histograms.items():
-            if len(axis.build(name)) > MAX_HISTOGRAM_BINS:
+            if axis.size > MAX_HISTOGRAM_BINS:
                 raise problem(
                     f"it is past the limit of {MAX_HISTOGRAM_BINS:,} bins.", "histograms", name
                 )
@@ -74,7 +74,7 @@ class SWeightsSection(ModelSection):
         self._check_split()
 
     def _check_split(self) -> None:
-        sizes = [len(axis.build(name)) for name, axis in (self.split or {}).items()]
+        sizes = [axis.size for axis in (self.split or {}).values()]
         if (parts := math.prod(sizes)) > MAX_PARTS:
             raise problem(f"its {parts:,} parts are past the limit of {MAX_PARTS:,}.", "split")
         if self.shared and not self.split:

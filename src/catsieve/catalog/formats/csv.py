@@ -1,4 +1,4 @@
-"""Text tables, streamed by Arrow's parser.
+"""Text tables.
 
 A plain table declares no types, so it is read once to find them: a column may be empty or whole
 for its first million rows.
@@ -9,191 +9,184 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from catsieve.arrays import Ints
+from catsieve.arrays import Bools, Ints
 from catsieve.catalog.files import File
-from catsieve.catalog.formats import csv_header
-from catsieve.catalog.formats.compression import is_compressed, unpacked
+from catsieve.catalog.formats import csv_header, journal
+from catsieve.catalog.formats.compression import is_compressed
+from catsieve.catalog.formats.csv_blocks import BLOCK, Blocks, Text, not_text
 from catsieve.catalog.formats.csv_cells import TEXT, Reading, Survey, settle
 from catsieve.catalog.source import Batch, Source, field
-from catsieve.errors import DataError
+from catsieve.errors import DataError, JobError, suggestion
 from catsieve.spec.read import ReadSection
 
-_BLOCK = 2 << 20  # bytes; the lines above the data, and each row, must fit in one
+_TOP = BLOCK // 4
+_COMMENT = r"^#([^A-Z]|$|[A-Z/0]*[^A-Z/0!?])"  # which a spreadsheet's #N/A or #VALUE! is not
 
 
-def _not_text(path: str, encoding: str) -> DataError:
-    return DataError(
-        f"{path} is not {encoding} text. Save it as UTF-8, or name its encoding, as in "
-        "`read: {encoding: cp1252}` or `utf-16`."
-    )
-
-
-@dataclass(frozen=True)
-class _Table:
-    file: File
-    header: csv_header.Header
-    encoding: str
-
-    def cells(self, places: Sequence[int]) -> Iterator[list[pa.Array]]:
-        """Yield blocks of the trimmed cells of the columns at these places."""
-        header, ragged = self.header, []
-
-        def on_ragged(row: Any) -> str:
-            if not row.text.strip(f" \t{header.separator}") or row.text.startswith("#"):
-                return "skip"
-            ragged.append(row)
-            return "error"
-
-        names = [str(place) for place in range(len(header.names))]
-        options = (
-            pyarrow.csv.ReadOptions(
-                use_threads=False,
-                block_size=_BLOCK,
-                skip_rows=header.skip,
-                column_names=names,
-                encoding=self.encoding,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=header.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=len(names) > 1,
-                invalid_row_handler=on_ragged,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                # In a table of one column, an empty line is then null, and "" an empty cell.
-                strings_can_be_null=len(names) == 1,
-                quoted_strings_can_be_null=False,
-                null_values=[""],
-                include_columns=[names[place] for place in places],
-            ),
-        )
-        try:
-            with unpacked(self.file) as stream, pyarrow.csv.open_csv(stream, *options) as blocks:
-                for block in blocks:
-                    yield [_trimmed(column) for column in block.columns]
-        except pa.ArrowInvalid as error:
-            if "invalid UTF8" in str(error):
-                raise _not_text(self.file.path, self.encoding) from error
-            if not ragged:
-                raise
-            raise DataError(
-                f"{self.file.path}: the row `{ragged[0].text[:60]}` has {ragged[0].actual_columns} "
-                f"cells, but the names on line {header.line} are {len(names)}. Mend the row; or, "
-                "if those are not the names, set `read: {header: N}` to their line."
-            ) from error
-
-
-def _trimmed(cells: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim_whitespace(cells)
-    if trimmed.nbytes == cells.nbytes:
-        return trimmed
-    # After `, ` the parser takes quotes for part of the text.
-    return (
-        pc.replace_substring_regex(trimmed, '^"(.*)"$', r"\1")
-        if pc.any(pc.starts_with(trimmed, '"')).as_py()
-        else trimmed
-    )
+def _top(text: Text) -> tuple[list[str], bool]:
+    """Return the first lines, and whether those are all."""
+    with text.open() as stream:
+        top = stream.read(_TOP)
+    try:
+        decoded = codecs.getincrementaldecoder(text.encoding)().decode(top).removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise not_text(text.file.path, text.encoding) from error
+    return re.split("\r\n|\r|\n", decoded), len(top) < _TOP
 
 
 def describe(file: File, settings: ReadSection) -> Source:
-    encoding = settings.encoding or "utf-8"
-    with unpacked(file) as stream:
-        top = stream.read(_BLOCK // 4)
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(top).removeprefix("\ufeff")
-    except UnicodeError as error:
-        raise _not_text(file.path, encoding) from error
-    lines = re.split("\r\n|\r|\n", text)
+    text = Text(file, settings.encoding or "utf-8")
+    lines, is_whole = _top(text)
+    is_plain = settings.header or settings.separator
+    if not is_plain and (source := journal.describe(file, lines, text.encoding)):
+        return source
+    if file.table or any(line.startswith("#Table") for line in lines):
+        text = text.chosen_table()
+        lines, is_whole = _top(text)
     header = csv_header.parse(file.path, lines, settings)
-    table, data = _Table(file, header, encoding), [line for line in lines[header.skip :] if line]
-    units = dict(enumerate(header.units))
-    blank, notes = np.empty(0, np.int64), dict[int, str]()
+    for name in set(settings.text or ()) - set(header.names):
+        raise JobError(f'{file.path} has no column "{name}". {suggestion(name, header.names)}')
+    blocks = Blocks(text, header, settings.missing or ())
+    data = [line for line in lines[header.skip :] if line]
+    surveys = [Survey(settings.decimal) for _ in header.names]
+    skipped, warning = np.empty(0, np.int64), ""
     if header.types:
-        readings = [_declared(name) for name in header.types]
-        whole = len(top) < _BLOCK // 4
-        size = file.size * (3 if is_compressed(file.path) else 1)
-        rows = len(data) if whole else 1 + size * len(data) // max(sum(map(len, data)), 1)
+        size = file.size * (3 if is_compressed(file) else 1)
+        rows = len(data) if is_whole else 1 + size * len(data) // max(sum(map(len, data)), 1)
+        for survey, declared in zip(surveys, header.types, strict=True):
+            survey.reading = _declared(declared)
     else:
-        surveys = [Survey(settings.decimal) for _ in header.names]
-        rows, blank = _survey(table, surveys) if data else (0, blank)
-        readings, notes = (
-            [survey.reading for survey in surveys],
-            dict(enumerate(survey.note for survey in surveys)),
-        )
-    named = {at: name for at, name in enumerate(header.names) if name}
+        for survey, name in zip(surveys, header.names, strict=True):
+            survey.reading = TEXT if name in (settings.text or ()) else survey.reading
+        rows, skipped, warning = _survey(blocks, surveys, settings) if data else (0, skipped, "")
+    units = dict(zip(header.names, header.units, strict=False))
     fields = [
-        field(n, readings[at].type, units.get(at), notes.get(at, "")) for at, n in named.items()
+        field(
+            name,
+            survey.reading.type,
+            units.get(name),
+            note=survey.note,
+            odd=survey.odd,
+            padded=survey.padded,
+            frame=header.frames.get(name, ""),
+        )
+        for name, survey in zip(header.names, surveys, strict=True)
+        if name
     ]
     return Csv(
         file,
         pa.schema(fields),
         rows,
         counted=not header.types,
-        warning=f"{len(blank):,} row(s) of empty cells in {file.path} were skipped."
-        if len(blank)
-        else "",
+        warning=warning,
         hint=f"The names were read from line {header.line} of {file.path}; "
         "`read: {header: N, separator: ...}` changes that.",
-        table=table,
-        readings=readings,
-        blank=blank,
+        blocks=blocks,
+        readings=[survey.reading for survey in surveys],
+        skipped=skipped,
     )
 
 
 def _declared(name: str) -> Reading:
-    known = name == "bool" or re.fullmatch("u?int(8|16|32|64)|float(16|32|64)", name)
-    return Reading(pa.type_for_alias(name)) if known else TEXT
+    known = re.fullmatch(r"(bool|u?int(?:8|16|32|64)|float(?:16|32|64))(\[.*\])?", name)
+    if not known:
+        return TEXT
+    kind = pa.type_for_alias(known[1])
+    for _ in known[2].split(",") if known[2] else ():
+        kind = pa.list_(kind)
+    return Reading(kind)
 
 
-def _survey(table: _Table, surveys: list[Survey]) -> tuple[int, Ints]:
-    """Read every cell. Return the number of rows, and the places of blank ones."""
-    rows, blanks = 0, [np.empty(0, np.int64)]
-    separator = re.escape(table.header.separator)
-    swallowed = f"[\r\n]([^{separator}]*{separator}){{{min(len(surveys) - 1, 999)}}}"
-    for block in table.cells(range(len(surveys))):
-        for survey, cells in zip(surveys, block, strict=True):
-            survey.add(cells, rows)
-        # An unclosed quote in the last column takes in the rows below, with no other sign.
-        if (
-            surveys[-1].reading == TEXT
-            and pc.any(pc.match_substring_regex(block[-1], swallowed)).as_py()
-        ):
-            raise DataError(f"{table.file.path} has a quote that is not closed on its line.")
+def _flags(condition: pa.Array) -> Bools:
+    return np.asarray(condition.fill_null(False))
+
+
+def _comments(first_cells: pa.Array) -> Bools:
+    marked = _flags(pc.starts_with(first_cells, "#"))
+    return _flags(pc.match_substring_regex(first_cells, _COMMENT)) if marked.any() else marked
+
+
+def _repeated_names(block: Sequence[pa.Array], names: Sequence[str]) -> Bools:
+    """Return the rows that are the names again, as where files were joined."""
+    first = _flags(pc.is_in(block[0], pa.array([names[0], f"\ufeff{names[0]}"])))
+    others = (
+        _flags(pc.equal(cells, name)) for cells, name in zip(block[1:], names[1:], strict=False)
+    )
+    return reduce(np.logical_and, others, first) if first.any() else first
+
+
+def _survey(blocks: Blocks, surveys: list[Survey], settings: ReadSection) -> tuple[int, Ints, str]:
+    """Read every cell. Return the number of rows, the places of what are none, and a warning."""
+    header, path, seen, places = blocks.header, blocks.text.file.path, 0, [np.empty(0, np.int64)]
+    counts = dict.fromkeys(("of empty cells", "that start with #", "that repeat the names"), 0)
+    for block in blocks.cells(range(len(surveys))):
+        empty = comments = np.zeros(len(block[0]), np.bool_)
         if len(block) == 1:
-            blanks.append(rows + np.flatnonzero(block[0].is_null()))
-        elif table.header.by_hand:
-            empty = reduce(pc.and_, (pc.equal(cells, "") for cells in block))
-            blanks.append(rows + np.flatnonzero(empty))
-        rows += len(block[0])
+            empty = _flags(block[0].is_null())
+        elif header.by_hand and not blocks.missing:
+            empty = _flags(reduce(pc.and_, (pc.equal(cells, "") for cells in block)))
+        if settings.comments is not False:
+            comments = _comments(block[0])
+        strays = (empty, comments, _repeated_names(block, header.names))
+        for kind, flags in zip(counts, strays, strict=True):
+            counts[kind] += int(flags.sum())
+        is_stray = np.any(strays, axis=0)
+        for survey, cells in zip(surveys, block, strict=True):
+            survey.add(cells.filter(~is_stray) if is_stray.any() else cells, seen)
+            if survey.reading == TEXT:
+                _refuse_open_quote(cells, header, path)
+        places.append(seen + np.flatnonzero(is_stray))
+        seen += len(is_stray)
     settle(surveys)
-    blank = np.concatenate(blanks)
-    return rows - len(blank), blank
+    is_text = surveys[0].reading in (TEXT, Reading(pa.null())) and header.by_hand
+    if counts["that start with #"] and is_text and settings.comments is None:
+        raise DataError(
+            f"{path} has rows that start with #, which may be comments or text. "
+            "Set `read: {comments: true}` to skip them, or `false` to keep them."
+        )
+    kinds = " and ".join(f"{count:,} row(s) {kind}" for kind, count in counts.items() if count)
+    skipped = np.concatenate(places)
+    return seen - len(skipped), skipped, kinds and f"{kinds} in {path} were skipped."
+
+
+def _refuse_open_quote(cells: pa.Array, header: csv_header.Header, path: str) -> None:
+    """A quote that is not closed takes in the rows below, with no other sign."""
+    separator = re.escape(header.separator)
+    swallowed = f"([^{separator}]*{separator}){{{min(len(header.names) - 1, 999)}}}"
+    broken = cells.filter(pc.match_substring_regex(cells, "[\r\n]"))
+    if pc.any(pc.match_substring_regex(broken, swallowed)).as_py():
+        raise DataError(f"{path} has a quote that is not closed on its line.")
 
 
 @dataclass(kw_only=True)
 class Csv(Source):
-    table: _Table
+    blocks: Blocks
     readings: list[Reading]
-    blank: Ints
+    skipped: Ints
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
-        places, first = [self.table.header.names.index(name) for name in columns], 0
-        for block in self.table.cells(places or [0]) if self.rows else ():
-            filled = ~np.isin(np.arange(first, first + len(block[0])), self.blank)
-            first += len(filled)
+        names = self.blocks.header.names
+        places, first = [names.index(name) for name in columns], 0
+        # A table that declares its types was not surveyed, so its first cells are looked at now.
+        leading = range(0 if self.counted and places else min(len(names), 2))
+        parsed = list(dict.fromkeys([*leading, *places]))
+        for block in self.blocks.cells(parsed) if self.rows else ():
+            kept = ~np.isin(np.arange(first, first + len(block[0])), self.skipped)
+            first += len(kept)
+            if not self.counted:
+                kept &= ~_comments(block[0]) & ~_repeated_names(block[: len(leading)], names)
             arrays = {}
-            for name, place, cells in zip(columns, places, block, strict=False):
+            for name, place in zip(columns, places, strict=True):
+                cells = block[parsed.index(place)]
                 try:
-                    values = self.readings[place].convert(cells)
+                    arrays[name] = self.readings[place].convert(
+                        cells if kept.all() else cells.filter(kept)
+                    )
                 except pa.ArrowInvalid as error:
                     raise DataError(f'{self.file.path}, column "{name}": {error}.') from error
-                arrays[name] = values if filled.all() else values.filter(filled)
-            yield int(filled.sum()), arrays
+            yield int(kept.sum()), arrays

@@ -1,5 +1,7 @@
 """The type of a column of text cells, decided by all of them, and their conversion to it."""
 
+import json
+import math
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -9,7 +11,8 @@ _NO_TEXT = pa.array(["", "null", "NULL", "nan", "NaN"])
 _NO_NUMBER = pa.array(
     [*_NO_TEXT.to_pylist(), "NAN", "NA", "N/A", "n/a", "#N/A", "None", "--", "\\N"]
 )
-# LoadedWhole numbers with a mark for thousands, such as 1,234, which could also be a decimal mark.
+_NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$"
+# Whole numbers with a mark for thousands, such as 1,234, which could also be a decimal mark.
 _GROUPED = "^[-+]?([0-9]+|[1-9][0-9]{0,2}[.,][0-9]{3})$"
 
 
@@ -28,6 +31,9 @@ class Reading:
             if cells.null_count < len(cells):
                 raise pa.ArrowInvalid("there are values")
             return pa.nulls(len(cells))
+        if pa.types.is_list(self.type):  # ECSV writes arrays as JSON
+            arrays = [json.loads(cell) if cell else None for cell in cells.to_pylist()]
+            return pa.array(arrays, self.type)
         if pa.types.is_integer(self.type):
             cells = pc.ascii_ltrim(cells, "+")
             if pc.any(pc.ends_with(cells, ".0")).as_py():  # ids must not pass through floats
@@ -60,10 +66,44 @@ class Survey:
     grouped: bool = True
     note: str = ""
     _witnesses: list[pa.Array] = field(default_factory=list)
+    _numbers: int = 0  # cells that are one, or that stand for a missing one
+    _words: int = 0  # other cells with a letter in them
+    _shortest: float = math.inf  # of the whole numbers, and the longest that starts with a zero
+    _longest_padded: int = 0
+
+    @property
+    def odd(self) -> str:
+        """Why it is unclear which cells are missing, if a few odd ones made a column text."""
+        is_odd = self.reading == TEXT and self.note and self._numbers >= max(self._words, 1)
+        return self.note if is_odd else ""
+
+    @property
+    def padded(self) -> str:
+        """Why cells that differ may have become one number."""
+        is_padded = self.reading in _WHOLE and self._longest_padded > self._shortest
+        return "its cells have leading zeros, and differ in length" if is_padded else ""
 
     def add(self, cells: pa.Array, first_row: int) -> None:
-        if self.reading == TEXT:
-            return
+        if self.reading != TEXT:
+            self._narrow(cells, first_row)
+        if self.reading in _WHOLE[1:]:
+            digits = cells.filter(pc.utf8_is_digit(cells))
+            lengths = pc.binary_length(digits)
+            padded = lengths.filter(pc.starts_with(digits, "0"))
+            self._shortest = min(self._shortest, pc.min(lengths).as_py() or math.inf)
+            self._longest_padded = max(self._longest_padded, pc.max(padded).as_py() or 0)
+        if self.reading != TEXT:
+            self._numbers += len(cells) - (pc.sum(pc.is_in(cells, _NO_TEXT)).as_py() or 0)
+        elif self.note and self._words < self._numbers + 10_000:  # by then it is surely text
+            filled = cells.filter(pc.invert(pc.is_in(cells, _NO_TEXT)))
+            is_number = pc.or_(
+                pc.match_substring_regex(filled, _NUMBER), pc.is_in(filled, _NO_NUMBER)
+            )
+            others = filled.filter(pc.invert(is_number))
+            self._numbers += len(filled) - len(others)
+            self._words += pc.sum(pc.match_substring_regex(others, r"^[^#]*\pL")).as_py() or 0
+
+    def _narrow(self, cells: pa.Array, first_row: int) -> None:
         if not self.reading.fits(cells):
             floats = [
                 option for option in (_POINT, _COMMA) if self.decimal in (None, option.decimal)
@@ -95,7 +135,10 @@ def _oddity(cells: pa.Array, first_row: int, numbers: Reading) -> str:
     note = f'Its row {first_row + low + 1:,} holds "{str(cells[low])[:40]}".'
     if first_row + low == 0:
         note += " If that is a unit or a name, set `read: {units: N}` or `{header: N}` to its line."
-    return note + " Numbers take one decimal mark (`read: {decimal: ...}`), and no other marks."
+    return note + (
+        " If that stands for no value, list it under `read: {missing: [...]}`. Numbers take one "
+        "decimal mark (`read: {decimal: ...}`), and no other marks."
+    )
 
 
 def settle(surveys: list[Survey]) -> None:

@@ -2,9 +2,12 @@
 
 import csv
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from catsieve.catalog.formats.compression import without_compression
 from catsieve.catalog.formats.tables import astropy_header
+from catsieve.catalog.frames import saved_frames
 from catsieve.errors import DataError
 from catsieve.spec.read import ReadSection
 
@@ -21,9 +24,13 @@ class Header:
     skip: int  # lines above the data
     types: list[str] | None = None  # as an ECSV declares them
     by_hand: bool = True  # a program writes a row of empty cells only where it means a row
+    has_quotes: bool = True  # in VizieR's files, " is a ditto mark
+    is_aligned: bool = False  # by runs of spaces
+    frames: Mapping[str, str] = field(default_factory=dict)
 
 
 def _cells(line: str, separator: str) -> list[str]:
+    line = line.replace("\t", " ").strip() if separator == " " else line
     cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
 
@@ -51,12 +58,16 @@ def parse(path: str, lines: list[str], settings: ReadSection) -> Header:
         return _ecsv(lines, min(content))
     if max(settings.header or 0, settings.units or 0) > len(lines):
         raise DataError(f"{path} has no line {settings.header or settings.units}.")
+    if not settings.header and (commented := _commented_names(path, lines, content, settings)):
+        settings = settings.model_copy(update={"header": commented})
     candidates = (
         {settings.header: lines[settings.header - 1].lstrip("# ")} if settings.header else content
     )
 
+    by_spaces = _is_by_spaces(path, list(content.values()), settings)
+
     def split(line: int) -> tuple[str, list[str]]:
-        separator = settings.delimiter or _separator(candidates[line]) or ","
+        separator = " " if by_spaces else settings.delimiter or _separator(candidates[line]) or ","
         return separator, _cells(candidates[line], separator)
 
     line = next((n for n in candidates if _are_names(split(n)[1])), min(candidates))
@@ -70,10 +81,44 @@ def parse(path: str, lines: list[str], settings: ReadSection) -> Header:
     rules = [bool(cells) and all(map(_DASHES.fullmatch, cells)) for cells in below]
     if True in rules and (lines[0].startswith("#") or "--" * 2 in lines[line + rules.index(True)]):
         units = below[0] if rules.index(True) else []
-        return Header(separator, names, units, line, line + 1 + rules.index(True), by_hand=False)
+        skip, is_vizier = line + 1 + rules.index(True), lines[0].startswith("#") and not by_spaces
+        return Header(separator, names, units, line, skip, None, False, not is_vizier, by_spaces)
     units = _cells(lines[settings.units - 1].lstrip("#"), separator) if settings.units else []
     units = [unit.strip("[]()") for unit in units]
-    return Header(separator, names, units, line, max(line, settings.units or 0))
+    has_runs = any(re.search(r"^\s|\s\s\S.*\s\s", text) for text in content.values())
+    is_aligned = by_spaces and (has_runs or settings.delimiter is None)
+    return Header(
+        separator, names, units, line, max(line, settings.units or 0), is_aligned=is_aligned
+    )
+
+
+def _is_by_spaces(path: str, content: list[str], settings: ReadSection) -> bool:
+    """Say whether spaces part the cells. In a `.csv`, they are more likely within one cell."""
+    if settings.delimiter:
+        return settings.delimiter == " "
+    if without_compression(path).lower().endswith((".csv", ".tsv")):
+        return False
+    top = content[:50][: -1 if len(content) > 2 else None]  # the last may be cut short
+    widths = {len(_cells(line, " ")) for line in top}
+    return not any(map(_separator, top[:3])) and len(widths) == 1 and widths != {1}
+
+
+def _commented_names(
+    path: str, lines: list[str], content: dict[int, str], settings: ReadSection
+) -> int | None:
+    """Return the `#` line that has the names, if the first line without one is a row of data."""
+    first = min(content)
+    by_spaces = _is_by_spaces(path, list(content.values()), settings)
+    separator = " " if by_spaces else settings.delimiter or _separator(content[first]) or ","
+    row = _cells(content[first], separator)
+    if not any(map(_NUMBER.fullmatch, row)):
+        return None
+    for line in range(first - 1, 0, -1):
+        names = _cells(lines[line - 1].lstrip("# "), separator)
+        if len(names) == len(row) and all(re.search(r"[^\W\d]", name) for name in names):
+            is_prose = len(names) == 1 and " " in names[0]
+            return None if is_prose else line
+    return None
 
 
 def _ecsv(lines: list[str], line: int) -> Header:
@@ -85,5 +130,6 @@ def _ecsv(lines: list[str], line: int) -> Header:
     if names != _cells(lines[line - 1], separator):
         raise ValueError(f"the names on line {line} are not those that its header declares")
     units = [column.get("unit", "") for column in columns]
-    types = ["string" if "subtype" in column else column["datatype"] for column in columns]
-    return Header(separator, names, units, line, line, types, by_hand=False)
+    types = [column.get("subtype", column["datatype"]) for column in columns]
+    frames = saved_frames(declared)
+    return Header(separator, names, units, line, line, types, by_hand=False, frames=frames)

@@ -3,7 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,7 @@ import pyarrow.parquet as pq
 
 from catsieve.catalog.files import File, is_remote
 from catsieve.catalog.formats.tables import astropy_header
+from catsieve.catalog.frames import saved_frames
 from catsieve.catalog.source import (
     BATCH_ROWS,
     Arrays,
@@ -37,18 +40,42 @@ def _open(file: File) -> Iterator[pq.ParquetFile]:
         )
 
 
+@lru_cache(maxsize=16)
+def _of_votable(text: bytes) -> tuple[dict[str, Any], dict[str, str]]:
+    from catsieve.catalog.formats import votable
+
+    table = (document := votable.parse(text)).get_first_table()
+    return {column.name: column.unit for column in table.fields}, votable.frames_of(document, table)
+
+
+def described(stored: pa.Schema) -> pa.Schema:
+    """Return the leaves, with any units and frames from astropy, VOParquet or catsieve."""
+    metadata, units, frames = stored.metadata or {}, dict[str, Any](), dict[str, str]()
+    if text := metadata.get(b"IVOA.VOTable-Parquet.content"):
+        units, frames = _of_votable(text)
+    elif text := metadata.get(b"table_meta_yaml"):
+        header = astropy_header(text.decode())
+        units = {column["name"]: column.get("unit") for column in header["datatype"]}
+        frames = saved_frames(header)
+    return pa.schema(
+        field(
+            leaf.name,
+            leaf.type,
+            units.get(leaf.name) or fact(leaf, "unit"),
+            frame=frames.get(leaf.name) or fact(leaf, "frame"),
+            odd=fact(leaf, "odd"),
+            padded=fact(leaf, "padded"),
+        )
+        for column in stored
+        for leaf in leaves(column)
+    )
+
+
 def describe(file: File, settings: object) -> Source:
     with _open(file) as parquet:
         footer, stored = parquet.metadata, parquet.schema_arrow
     sizes = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
-    header = (stored.metadata or {}).get(b"table_meta_yaml")
-    declared = astropy_header(header.decode())["datatype"] if header else []
-    units = {column["name"]: column.get("unit") for column in declared}
-    columns = [leaf for column in stored for leaf in leaves(column)]
-    schema = pa.schema(
-        [field(c.name, c.type, units.get(c.name) or fact(c, "unit")) for c in columns]
-    )
-    return Parquet(file, schema, footer.num_rows, list(accumulate(sizes[:-1])))
+    return Parquet(file, described(stored), footer.num_rows, list(accumulate(sizes[:-1])))
 
 
 def _ends(column: pq.ColumnChunkMetaData, kind: pa.DataType) -> Values | None:

@@ -1,5 +1,6 @@
 """ROOT trees and RNTuples, through uproot."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -33,13 +34,22 @@ _TABLES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 def _table(file: File) -> Iterator[Any]:
     with file.open() as stream, uproot.open(stream, array_cache=None, use_threads=False) as root:
         names = [name for name, kind in root.classnames(cycle=False).items() if kind in _TABLES]
-        yield root[names[choose_table(file, names)]]
+        yield root[names[choose_table(file, names)]] if names else None
 
 
 def _branches(table: Any) -> dict[str, Any]:
-    if isinstance(table, uproot.TTree):
-        return {branch.name: branch for branch in table.itervalues() if not branch.branches}
-    return {name: table[name] for name in table.keys(recursive=False)}
+    """Return the leaves by name. Those of one name under different branches are `branch.leaf`."""
+    if not isinstance(table, uproot.TTree):
+        return {name: table[name] for name in table.keys(recursive=False)}
+    by_path: dict[str, Any] = {}
+    for path, branch in table.iteritems():
+        if not branch.branches:
+            by_path.setdefault(path, branch)  # of twins the first counts, as in ROOT and uproot
+    uses = Counter(branch.name for branch in by_path.values())
+    return {
+        branch.name if uses[branch.name] == 1 else path.replace("./", ".").replace("/", "."): branch
+        for path, branch in by_path.items()
+    }
 
 
 def _arrays(name: str, array: Any) -> Arrays:
@@ -50,7 +60,10 @@ def _arrays(name: str, array: Any) -> Arrays:
 
 def describe(file: File, settings: object) -> Source:
     with _table(file) as table:
-        fields = []
+        if table is None:
+            warning = f"{file.path} has no tree, and counts as a file with no rows."
+            return Root(file, pa.schema([]), 0, warning=warning)
+        fields, rows = [], int(table.num_entries)  # Geant4 writes that as a float
         for name, branch in _branches(table).items():
             try:
                 if isinstance(table, uproot.TTree):
@@ -60,9 +73,7 @@ def describe(file: File, settings: object) -> Source:
                 fields += [field(leaf, array.type) for leaf, array in _arrays(name, blank).items()]
             except Exception:  # a class that uproot cannot read matters only if the job uses it
                 fields.append(field(name, UNREADABLE))
-        return Root(
-            file, pa.schema(fields), table.num_entries, range(_STEP, table.num_entries, _STEP)
-        )
+        return Root(file, pa.schema(fields), rows, range(_STEP, rows, _STEP))
 
 
 class Root(Source):

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from catsieve.arrays import Bools
 from catsieve.catalog.files import File
+from catsieve.catalog.frames import frame_of, saved_frames
 from catsieve.catalog.source import BATCH_ROWS, UNREADABLE, Batch, Source, field
 from catsieve.errors import DataError
 
 MAX_BYTES = 1 << 30
+_BEGIN, _END = (f"--{end}-ASTROPY-SERIALIZED-COLUMNS--" for end in ("BEGIN", "END"))
 
 
 @lru_cache(maxsize=16)  # it is slow, and the files of a catalog mostly share one
@@ -23,6 +25,17 @@ def astropy_header(text: str) -> dict[str, Any]:
     from astropy.table.meta import get_header_from_yaml
 
     return get_header_from_yaml(text.splitlines())
+
+
+def fits_frames(header: Any, names: Sequence[str]) -> dict[str, str]:
+    """Return each column's frame: that of a saved SkyCoord, or else that of the FITS header."""
+    system = header.get("RADESYS") or header.get("RADECSYS")
+    frames = dict.fromkeys(names, frame_of(system, header.get("EQUINOX")))
+    comments = list(header.get("COMMENT", ()))
+    if _BEGIN in comments and _END in comments:
+        lines = comments[comments.index(_BEGIN) + 1 : comments.index(_END)]
+        frames |= saved_frames(astropy_header("\n".join(lines).replace("\\\n", "")))
+    return frames
 
 
 def unmasked(column: Any) -> tuple[NDArray[Any], Bools]:
@@ -37,7 +50,14 @@ def astropy_array(column: Any) -> pa.Array:
     data, mask = unmasked(column)
     flat, mask = data.ravel(), mask.ravel()
     if flat.dtype.kind == "O":
-        array = pa.array([v.tolist() if isinstance(v, np.ndarray) else v for v in flat], mask=mask)
+        vectors = [v for v in flat if isinstance(v, np.ndarray) and v.ndim == 1 and v.size]
+        is_numeric = bool(vectors) and vectors[0].dtype.kind in "biuf"
+        kind = (
+            pa.list_(pa.from_numpy_dtype(vectors[0].dtype.newbyteorder("=")))
+            if is_numeric
+            else None
+        )
+        array = pa.array([v.tolist() if isinstance(v, np.ndarray) else v for v in flat], kind, mask)
     else:
         array = pa.array(flat, mask=mask)
     if pa.types.is_string(array.type):  # FITS and VOTable write missing text as blanks
@@ -60,20 +80,28 @@ def _arrays(table: Any, names: Sequence[str]) -> dict[str, pa.Array]:
     return arrays
 
 
+def refuse_large_file(file: File) -> None:
+    if file.size > MAX_BYTES:
+        raise DataError(
+            f"{file.path} is past the limit of 1 GiB for a format that must be loaded whole. "
+            "Download it as CSV, ECSV or binary FITS."
+        )
+
+
 @dataclass(kw_only=True)
 class LoadedWhole(Source):
     load: Callable[[File], Any]
 
     @classmethod
     def describe(cls, file: File, load: Callable[[File], Any]) -> Source:
-        if file.size > MAX_BYTES:
-            raise DataError(
-                f"{file.path} is past the limit of 1 GiB for a format that must be loaded whole. "
-                "Download it as CSV, ECSV or binary FITS."
-            )
+        refuse_large_file(file)
         table = load(file)
         arrays = _arrays(table, table.colnames)
-        fields = [field(name, array.type, table[name].unit) for name, array in arrays.items()]
+        frames = table.meta.get("frames", {})
+        fields = [
+            field(name, array.type, table[name].unit, frame=frames.get(name, ""))
+            for name, array in arrays.items()
+        ]
         cut = table.meta.get("overflow") is True
         warning = f"the archive cut {file.name} off at its limit of rows." if cut else ""
         return cls(file, pa.schema(fields), len(table), warning=warning, load=load)

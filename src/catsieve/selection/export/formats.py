@@ -16,6 +16,8 @@ from catsieve.selection.export import gaiaunlimited, root
 from catsieve.storage.staging import replacing
 from catsieve.version import VERSION
 
+_UNSEEN = -1.6375e30  # HEALPix's mark for a pixel with no value
+
 
 def _netcdf(cells: CellMap, path: Path, level: float) -> str:
     try:
@@ -58,6 +60,7 @@ def _fits(cells: CellMap, path: Path, level: float) -> str:
     grid = cells.grid
     described = dense.columns(cells.estimator, range(grid.size), level)
     described = {name.upper(): described[name] for name in ["mean", *described]}
+    described["STATUS"] = described["STATUS"].astype(np.int16)  # FITS takes int8 for a logical
     labels = {
         re.sub("[^A-Za-z0-9_]", "_", name): np.array([_ascii(text) for text in column])
         if column.dtype.kind == "U"
@@ -95,6 +98,11 @@ def _fits(cells: CellMap, path: Path, level: float) -> str:
         "LASTPIX": len(grid.sky) - 1,
         "INDXSCHM": "IMPLICIT",
         "OBJECT": "FULLSKY",
+        "BAD_DATA": _UNSEEN,
+    }
+    described = {
+        name: np.where(np.isnan(column), _UNSEEN, column) if column.dtype.kind == "f" else column
+        for name, column in described.items()
     }
     for at in range(grid.bins):
         units.append(

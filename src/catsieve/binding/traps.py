@@ -1,0 +1,49 @@
+"""Expressions that would run, but cannot mean what they seem to."""
+
+from catsieve.catalog.catalog import Catalog
+from catsieve.errors import JobError
+from catsieve.expression.tree import Call, Column, Expression, Literal, Rows, walk
+
+
+def refuse_traps(catalog: Catalog, expression: Expression, blank: Rows) -> None:
+    """Raise for such an expression, given a batch of no rows that has a file's types."""
+    for node in walk(expression):
+        if not isinstance(node, Call):
+            continue
+        if node.name in ("=", "!=", "IN"):
+            _refuse_whole_quotient(node, blank)
+        if node.name in ("IS NULL", "coalesce"):
+            for column in (argument for argument in node.arguments if isinstance(argument, Column)):
+                for why, file in catalog.stated(column.name, "odd").items():
+                    raise JobError(
+                        f'"{column.name}" in {file} has numbers among other cells, so it is '
+                        f"unclear which are missing. {why} If the column is text, list it under "
+                        "`read: {text: [...]}`."
+                    )
+
+
+def _refuse_whole_quotient(comparison: Call, blank: Rows) -> None:
+    """In the Gaia Archive a quotient of integers is whole. Here it would match nothing."""
+
+    def is_whole(node: Expression) -> bool:
+        return blank.value(node).kind in ("i", "u")
+
+    for side in comparison.arguments[:2]:
+        others = (other for other in comparison.arguments if other is not side)
+        if not (isinstance(side, Call) and side.name == "/"):
+            continue
+        if all(map(is_whole, [*side.arguments, *others])):
+            top, bottom = side.arguments
+            name = top.name if isinstance(top, Column) else "x"
+            divisor = bottom.value if isinstance(bottom, Literal) else "y"
+            is_power = isinstance(divisor, int) and divisor.bit_count() == 1
+            whole = (
+                f"{name} >> {int(divisor or 1).bit_length() - 1}"
+                if is_power
+                else f"floor({name} / {divisor})"
+            )
+            raise JobError(
+                "`/` keeps the fraction here, so a quotient of integers seldom equals an integer. "
+                f"For the whole part, write `({whole}) = ...`; for the exact quotient, compare "
+                "with a float such as 2.0."
+            )
