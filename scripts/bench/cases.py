@@ -4,19 +4,22 @@ import json
 import os
 import sys
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from timeit import timeit
+from timeit import repeat, timeit
 from unittest.mock import Mock
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from astropy.coordinates import SkyCoord
 from ruamel.yaml import YAML
 
 import catsieve
-from bench import catalogs, model
-from bench.measure import Output, race, warm
+from bench import catalogs, web
+from bench.measure import Output, once, race
 from bench.peers import HIGH, LOW
+from bench.simulation import Sleep, simulate
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 
@@ -150,11 +153,89 @@ def scaling(setup: Setup, rows: int = 400_000_000) -> None:
 
 
 def weights(setup: Setup, rows: int = 100_000_000) -> None:
-    """Fit, weigh and write, against hep_ml.splot, which is handed the true model."""
+    """Fit, weigh and write, against Polars, which is handed the true model."""
     catalog, totals = catalogs.masses(setup.data, rows)
     ours = setup.job("splot", _splot(catalog))
-    race({"catsieve": ours, "hep_ml": setup.peer("hep_ml_weights", catalog)}, setup.rounds, catalog)
-    setup.check_weights("splot", totals, "hep_ml_weights", 30 / rows**0.5)
+    race({"catsieve": ours, "Polars": setup.peer("polars_weights", catalog)}, setup.rounds, catalog)
+    setup.check_weights("splot", totals, "polars_weights", 30 / rows**0.5)
+
+
+def shapes(setup: Setup, rows: int = 100_000_000) -> None:
+    """The same job with costly shapes, and with three histograms."""
+    catalog, totals = catalogs.masses(setup.data, rows)
+    jobs = {name: _splot(catalog) for name in ("gaussian", "voigt", "formula", "histograms")}
+    jobs["voigt"]["sweights"]["components"]["signal"] = {"shape": "voigt", "width": 1e-3}
+    formula = {"shape": "formula", "density": "exp(a * (x - 5000))", "a": {"start": -0.001}}
+    jobs["formula"]["sweights"]["components"]["background"] = formula
+
+    jobs["histograms"]["catalog"], _ = catalogs.masses(setup.data, rows, variables=3)
+    jobs["histograms"]["sweights"]["histograms"] = {
+        name: {"range": [0, 1], "bins": 50} for name in "abc"
+    }
+    race(
+        {name: setup.job(name, job) for name, job in jobs.items()},
+        setup.rounds,
+        catalog,
+        jobs["histograms"]["catalog"],
+    )
+    for name in jobs:
+        setup.check_weights(name, totals)
+
+
+def remote(setup: Setup, rows: int = 8_000_000) -> None:
+    """The cube from 4 of 153 columns, over HTTP on loopback with 30 ms for each request."""
+    catalog, totals = catalogs.wide(setup.data, rows)
+    needed = catsieve.run(shipped("dr3_rvs_icrs.yaml", catalog), output=setup.work / "local")
+    with web.serving(catalog, 0.03) as server:
+        urls = [f"{server.url}/{path.name}" for path in catalog.iterdir()]
+        ours = setup.job("cube", shipped("dr3_rvs_icrs.yaml", urls))
+        once(ours)
+        excess = server.sent / needed.record["passes"][0]["bytes"]
+        print(f"  Bytes fetched over bytes needed: {excess:.2f}")
+        race({"catsieve": ours, "Polars": setup.peer("polars_cube", " ".join(urls))}, setup.rounds)
+    setup.check_cube("cube", totals, "polars_cube")
+
+
+def text(setup: Setup, rows: int = 40_000_000) -> None:
+    """The cube from one CSV file."""
+    path, totals = catalogs.one_file(setup.work / "stars.csv", 73 * rows)
+    ours = setup.job("cube", shipped("dr3_rvs_icrs.yaml", path))
+    race({"catsieve": ours, "Polars": setup.peer("polars_cube", path)}, setup.rounds)
+    setup.check_cube("cube", totals, "polars_cube")
+
+
+def skipping(setup: Setup, rows: int = 3_000_000) -> None:
+    """A cut that skips every other row group, against the same cut when it can skip none."""
+    table = pa.table({"x": np.arange(rows) // 1_000 % 2})
+    pq.write_table(table, path := setup.work / "striped.parquet", row_group_size=1_000)
+    job = {"catalog": path, "selection": {"subsamples": {"s": "x > 0"}}}
+    cuts = {"skipping": "x = 1", "reading all": "x + 0 = 1"}
+    race({name: setup.job(name, job | {"where": cut}) for name, cut in cuts.items()}, setup.rounds)
+
+
+def prior(setup: Setup, rows: int = 400_000_000) -> None:
+    """The cube, its queries and its export under the default prior, against the uniform one."""
+    job = shipped("dr3_rvs_icrs.yaml", catalogs.stars(setup.data, rows)[0])
+    priors = ("hierarchical", "uniform")
+    jobs = {name: job | {"selection": job["selection"] | {"prior": name}} for name in priors}
+    race({name: setup.job(name, jobs[name]) for name in priors}, setup.rounds, job["catalog"])
+    functions = [catsieve.open(setup.work / name).subsample() for name in priors]
+    for count in (1, 1_000_000):
+        coords, g, c = _points(count)
+        calls = [partial(sf.query, coords, g=g, c=c) for sf in functions]
+        ours, plain = (np.median(repeat(call, number=1, repeat=4)[1:]) for call in calls)
+        print(f"  {count:,} queries: {ours:.4f} s against {plain:.4f} s: {ours / plain:.1f}")
+    exports = (partial(sf.export, setup.work / "a.fits", overwrite=True) for sf in functions)
+    print(
+        "  FITS export: {:.1f} s against {:.1f} s".format(*(timeit(e, number=1) for e in exports))
+    )
+
+
+def _points(count: int) -> tuple[SkyCoord, np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    dec = np.degrees(np.arcsin(rng.uniform(-1, 1, count)))
+    coords = SkyCoord(rng.uniform(0, 360, count), dec, unit="deg")
+    return coords, rng.uniform(14, 20, count), rng.uniform(0, 2, count)
 
 
 def fit(setup: Setup, rows: int = 5_000_000) -> None:
@@ -236,10 +317,7 @@ def queries(setup: Setup, rows: int = 20_000_000) -> None:
 
     binning = {"healpix": 5, "g": [3, 20, 0.2], "c": [-2.5, 5.1, 0.4]}
     theirs = SubsampleSelectionFunction("", "rvs", binning)
-    rng, count = np.random.default_rng(0), 1_000_000
-    dec = np.degrees(np.arcsin(rng.uniform(-1, 1, count)))
-    coords = SkyCoord(rng.uniform(0, 360, count), dec, unit="deg")
-    g, c = rng.uniform(14, 20, count), rng.uniform(0, 2, count)
+    coords, g, c = _points(1_000_000)
     calls = {
         "catsieve": lambda: sf.query(coords, g=g, c=c),
         "gaiaunlimited": lambda: theirs.query(coords, g_=g, c_=c),
@@ -266,17 +344,27 @@ def small_files(setup: Setup, rows: int = 10_000_000) -> None:
     print(f"  {len(chunks) + len(os.listdir(setup.work / str(rows) / 'counts')):,} tasks.")
 
 
-def workers(setup: Setup, rows: int = 100_000_000) -> None:
-    """The cost of a task and of a merge, and from those a model of time on many workers."""
-    stars, masses = (make(setup.data, rows)[0] for make in (catalogs.stars, catalogs.masses))
-    for name, job in (("cube", shipped("dr3_rvs_icrs.yaml", stars)), ("sWeights", _splot(masses))):
-        warm(job["catalog"])
-        costs = model.measure(job, setup.work)
-        print(f"  {name}: {costs}")
-        for size in (10**9, 10**10):
-            times = (f"{n:,}: {costs.seconds(size, n):.0f} s" for n in (2, 10, 100, 1_000))
-            print(f"    modelled for {size:,} rows, by workers: {', '.join(times)}")
+def workers(setup: Setup, rows: int = 40_000_000_000) -> None:
+    """A simulation of 200 workers, and the run's own CPU time for each billion rows."""
+    # The seconds that a chunk takes in each pass, and the numbers in its sums.
+    jobs = {
+        "cube": [Sleep(0.2, 70)],
+        "sWeights": [Sleep(0.04, 192_000), Sleep(0.04, 15), Sleep(0.2, 1)],
+    }
+    for name, passes in jobs.items():
+        quick = [Sleep(0.0, sleep.numbers) for sleep in passes]
+        small, large = (simulate(setup.work, size, 2, quick).own_cpu for size in (1e9, 1e10))
+        print(
+            f"  {name}: {(large - small) / 9:.3f} CPU-seconds a billion rows in the run's process"
+        )
+    for count, size in ((20, rows // 10), (200, rows)):
+        run = simulate(setup.work, size, count, jobs["cube"])
+        print(
+            f"  cube, {size:,} rows on {count} workers: {run.seconds:.1f} s, {run.busy:.0%} busy, "
+            f"{run.own_cpu:.1f} CPU-seconds in the run's process"
+        )
 
 
-_ALL = (cube, galactic, hats, subsamples, scaling, weights, fit, start, billion, workers)
-CASES = {case.__name__: case for case in (*_ALL, one_file, small_files, fine, queries)}
+_ALL = (cube, galactic, hats, subsamples, scaling, weights, shapes, fit, start, billion, workers)
+_MORE = (remote, text, skipping, prior, one_file, small_files, fine, queries)
+CASES = {case.__name__: case for case in (*_ALL, *_MORE)}

@@ -93,6 +93,20 @@ def stars(home: Path, rows: int, *, positions: bool = False) -> tuple[Path, dict
     return _made(home / f"{'placed' if positions else 'stars'}-{rows}", rows, _part, positions)
 
 
+def _wide(path: Path, *arguments) -> dict[str, int]:
+    table, totals = _stars(*arguments, False)
+    filler = pa.array(np.random.default_rng(0).integers(0, 4, len(table), np.int8))
+    for at in range(149):
+        table = table.add_column(at * 153 // 149, f"other_{at}", filler)
+    pq.write_table(table, path, row_group_size=500_000, use_dictionary=False)
+    return totals
+
+
+def wide(home: Path, rows: int) -> tuple[Path, dict[str, int]]:
+    """Return stars whose four columns lie among 153."""
+    return _made(home / f"wide-{rows}", rows, _wide)
+
+
 def one_file(path: Path, size: float) -> tuple[Path, dict[str, int]]:
     """Write stars as a single file of about `size` bytes; in Parquet, as one row group."""
     rows = int(size / {".parquet": 30, ".csv": 73, ".fits": 36}[path.suffix])
@@ -170,15 +184,17 @@ def hats(home: Path, rows: int) -> tuple[Path, dict[str, int]]:
     return folder, json.loads(record.read_text())
 
 
-def _masses(path: Path, index: int, files: int, rows: int) -> dict[str, int]:
+def _masses(path: Path, index: int, files: int, rows: int, variables: int) -> dict[str, int]:
     rng = np.random.default_rng([2, index])
     is_signal = rng.random(rows) < SHARE
     falling = LOW + np.log1p(rng.random(rows) * np.expm1((HIGH - LOW) * SLOPE)) / SLOPE
     table = pa.table({"mass": np.where(is_signal, rng.normal(MEAN, SIGMA, rows), falling)})
+    for name in "abc"[:variables]:
+        table = table.append_column(name, [rng.random(rows, np.float32)])
     pq.write_table(table, path, row_group_size=500_000, use_dictionary=False)
     return {"read": rows, "signal": int(is_signal.sum())}
 
 
-def masses(home: Path, rows: int) -> tuple[Path, dict[str, int]]:
+def masses(home: Path, rows: int, variables: int = 0) -> tuple[Path, dict[str, int]]:
     """Return a Gaussian peak over an exponential, with the rows `read` and `signal`."""
-    return _made(home / f"masses-{rows}", rows, _masses)
+    return _made(home / f"masses{variables or ''}-{rows}", rows, _masses, variables)

@@ -58,7 +58,11 @@ def polars_cube(catalog: str, output: str) -> None:
     pixel = (pl.col("source_id") // 2**49).cast(pl.Int32)
     cell = pixel * 1615 + ((g - 3) * 5).cast(pl.Int32) * 19 + ((c + 2.5) * 2.5).cast(pl.Int32)
     inside = (g >= 3) & (g < 20) & (c >= -2.5) & (c < 5.1)
-    rows = pl.scan_parquet(f"{catalog}/*.parquet").filter(inside)
+    if catalog.endswith(".csv"):
+        rows = pl.scan_csv(catalog, schema_overrides=dict.fromkeys(PHOTOMETRY, pl.Float64))
+    else:
+        rows = pl.scan_parquet(catalog.split() if "://" in catalog else f"{catalog}/*.parquet")
+    rows = rows.filter(inside)
     counts = rows.group_by(cell.alias("cell")).agg(n=pl.len(), k=pl.col("radial_velocity").count())
     counts.collect(engine="streaming").write_parquet(output)
 
@@ -137,15 +141,22 @@ def _slope(x, slope):
     return np.exp(slope * (x - LOW)) * (slope / np.expm1(slope * (HIGH - LOW)))
 
 
-def hep_ml_weights(catalog: str, output: str) -> None:
-    import pandas as pd
-    from hep_ml import splot
+def polars_weights(catalog: str, output: str) -> None:
+    """Both passes, streamed, with the true model."""
+    import numpy as np
+    import polars as pl
 
-    mass = _read_masses(catalog)
-    signal = SHARE * _peak(mass, MEAN, SIGMA)
-    signal /= signal + (1 - SHARE) * _slope(mass, SLOPE)
-    weights = splot.compute_sweights(pd.DataFrame({"signal": signal, "background": 1 - signal}))
-    _write_weights(output, weights["signal"], weights["background"])
+    rows, mass = pl.scan_parquet(f"{catalog}/*.parquet"), pl.col("mass")
+    peak = (-0.5 * ((mass - MEAN) / SIGMA) ** 2).exp() * (SHARE / (SIGMA * np.sqrt(2 * np.pi)))
+    rest = (SLOPE * (mass - LOW)).exp() * ((1 - SHARE) * SLOPE / np.expm1(SLOPE * (HIGH - LOW)))
+    shares, p = rows.select(p=peak / (peak + rest)), pl.col("p")
+    sums = shares.select(a=(p * p).sum(), b=p.sum(), n=pl.len()).collect(engine="streaming")
+    squares, total, count = sums.row(0)
+    mixed, other = total - squares, count - 2 * total + squares
+    matrix = np.linalg.inv([[squares, mixed], [mixed, other]]) * [[total], [count - total]]
+    weights = (a * p + b * (1 - p) for a, b in matrix.tolist())
+    named = dict(zip(("sw_signal", "sw_background"), weights, strict=True))
+    shares.select(**named).sink_parquet(output, compression="uncompressed", statistics=False)
 
 
 def sweights_weights(catalog: str, output: str) -> None:

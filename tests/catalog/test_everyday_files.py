@@ -259,7 +259,7 @@ def writers(columns):
 
     def root(path, method):
         with uproot.recreate(path) as file:
-            getattr(file, method)("t", awkward.Array({k: v.tolist() for k, v in columns.items()}))
+            getattr(file, method)("t", {k: awkward.Array(v.tolist()) for k, v in columns.items()})
 
     yield "tree.root", lambda path: root(path, "mktree")
     yield "rntuple.root", lambda path: root(path, "mkrntuple")

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 
+import dask
 import psutil
 import pyarrow as pa
 import pytest
@@ -45,7 +46,17 @@ def cluster():
         yield executor.client
 
 
-def test_an_existing_cluster_is_used_and_left_open(run, catalog, cluster, tmp_path):
+@pytest.fixture
+def its_keys(cluster):
+    """Set Dask's own TLS settings, as a user of that cluster would."""
+    security = cluster.security
+    files = {"client.key": security.tls_client_key, "client.cert": security.tls_client_cert}
+    files["ca-file"] = security.tls_ca_file
+    with dask.config.set({f"distributed.comm.tls.{name}": path for name, path in files.items()}):
+        yield
+
+
+def test_an_existing_cluster_is_used_and_left_open(run, catalog, cluster, its_keys, tmp_path):
     expected, job = outcome(run(catalog, **BOTH)), {"catalog": catalog, **BOTH}
     address = cluster.scheduler.address
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from unittest.mock import Mock
 
 import pytest
 from bench import toys
@@ -14,6 +15,8 @@ from catsieve.catalog import files
 from catsieve.catalog.formats.parquet import Parquet
 from catsieve.engine.checkpoints import Step
 from catsieve.engine.launch import batch
+from catsieve.storage import folder
+from catsieve.storage.staging import Staging
 
 
 @pytest.fixture
@@ -131,7 +134,7 @@ def test_a_wrong_cluster_file(tmp_path, line, words):
         batch.read_cluster(tmp_path / "c.yaml")
 
 
-def test_the_run_flushes_what_local_workers_wrote_before_it_counts_on_it(
+def test_files_are_flushed_before_a_checkpoint_counts_on_them(
     run, tmp_path, small_chunks, monkeypatch
 ):
     flushed, plain, save = set(), os.fsync, Step.save
@@ -140,14 +143,29 @@ def test_the_run_flushes_what_local_workers_wrote_before_it_counts_on_it(
         flushed.add(os.fstat(number).st_ino)
         plain(number)
 
-    def checked(step, index, sums):
-        save(step, index, sums)
+    def checked(step, chunks, sums):
+        save(step, chunks, sums)
         assert {path.stat().st_ino for path in step.files(sums)} <= flushed
 
     monkeypatch.setattr(os, "fsync", fsync)
     monkeypatch.setattr(Step, "save", checked)
+    monkeypatch.setattr(
+        folder, "Staging", lambda root, attempt, local: Staging(root, attempt, True)
+    )
     catalog = write(tmp_path, masses(1), [4_000])
-    result = run(catalog, workers=1, sweights=PEAK, selection={"subsamples": {"s": "is_signal"}})
+    result = run(catalog, sweights=PEAK, selection={"subsamples": {"s": "is_signal"}})
     files = [path for path in result.path.rglob("*") if path.is_file()]
     assert len(files) == 4
     assert {path.stat().st_ino for path in files} <= flushed
+
+
+def test_merges_and_a_learnt_prior_are_not_done_again(tmp_path, monkeypatch):
+    job = {"catalog": write(tmp_path / "in", {"x": range(400)}), "output": tmp_path / "out"}
+    job["selection"] = COIN | {"axes": {"x": {"range": [0, 400], "bins": 4}}}
+    with monkeypatch.context() as patch:
+        patch.setattr(folder.Folder, "publish", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            catsieve.run(job, workers=0)
+    for work in ("_merge", "_learn"):
+        monkeypatch.setattr(f"catsieve.selection.run.{work}", Mock(side_effect=AssertionError))
+    assert catsieve.run(job, workers=0).subsample().table()["n"].tolist() == [100] * 4

@@ -2,7 +2,7 @@
 
 from pydantic import ConfigDict, Field, JsonValue
 
-from catsieve.storage.record import Inputs, Record
+from catsieve.storage.record import Inputs, PassRecord, Record
 
 
 class ResultRecord(Record):
@@ -15,6 +15,7 @@ class ResultRecord(Record):
     versions: dict[str, str]  # of catsieve, Python and the libraries that compute
     units: dict[str, str]  # of the catalog's columns that the job read, by their folded names
     inputs: Inputs
+    passes: list[PassRecord] = Field(default_factory=list)
 
 
 class TableRecord(Record):

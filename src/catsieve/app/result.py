@@ -1,7 +1,7 @@
 """Opening a result."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,10 +19,11 @@ from catsieve.errors import DataError, JobError, UnknownNameError, quoted, sugge
 from catsieve.selection.analysis import SelectionAnalysis, no_subsample, stored_maps
 from catsieve.selection.function import SelectionFunction
 from catsieve.storage.folder import RECORD, Folder, PathLike
-from catsieve.storage.record import Manifest
+from catsieve.storage.record import Manifest, PassRecord
 from catsieve.sweights.analysis import SWeightsAnalysis
 from catsieve.sweights.result import SWeights
 from catsieve.sweights.stored import StoredFit
+from catsieve.text import aligned
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -165,6 +166,7 @@ class Result:
             [f"WARNING: {warning}" for warning in self.warnings],
             [f"Catalog: {stored.record.inputs}"],
             *(analysis.summary(stored.part(analysis)) for analysis in stored.analyses),
+            _time_table(stored.record.passes),
             [f"Result: {self.path}"],
         ]
         return "\n\n".join("\n".join(block) for block in blocks if block)
@@ -174,6 +176,14 @@ class Result:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(self.summary())}</pre>"
+
+
+def _time_table(passes: Sequence[PassRecord]) -> list[str]:
+    table = [["pass", "seconds", "rows", "MB read", "workers"]]
+    for step in passes:
+        read = [f"{step.rows:,}", f"{step.bytes / 1e6:,.1f}", str(step.workers)]
+        table.append([step.title, f"{step.seconds:.2f}", *(read if step.workers else [""] * 3)])
+    return ["Time", *aligned(table)] if passes else []
 
 
 def _by_variable(record: BaseModel, columns: list[str]) -> "pd.DataFrame":

@@ -126,6 +126,8 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
     if plan.input.in_memory:
         catalog = copied(plan.input.table, plan.columns, engine, staging)
         works = bind(plan.document, plan.job, catalog)
+    if any(work.scans_before or work.may_scan_more for work in works.values()):
+        engine.keep_columns(catalog.chunks, plan.columns)
     run = Run(engine, staging, catalog, catalog.warnings[:10], Findings())
     started = {name: work.start(run) for name, work in works.items()}
     reductions = [reduction for pending in started.values() for reduction in pending.reductions]
@@ -137,6 +139,7 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
         versions=_versions(),
         units={name.casefold(): unit for name in plan.columns if (unit := catalog.unit(name))},
         inputs=plan.input.record(),
+        passes=engine.passes,
         **records,
     )
 

@@ -9,6 +9,7 @@ from typing import Any
 from catsieve.catalog.files import reading
 from catsieve.catalog.layout import HiveKeys, Layout
 from catsieve.catalog.source import BATCH_ROWS, Source
+from catsieve.catalog.traffic import count_traffic
 from catsieve.errors import DataError
 from catsieve.expression.bounds import rules_out
 from catsieve.expression.tree import Expression, Rows
@@ -16,6 +17,21 @@ from catsieve.expression.values import NULL
 
 CHUNK_ROWS = 4_000_000
 CHUNK_FILES = 100
+
+
+_SHORTEST_SKIP = 20_000  # rows
+
+_Verdict = tuple[int, int, bool]  # a run of rows, and whether `where` cuts them all
+
+
+def _without_short_skips(verdicts: Sequence[_Verdict]) -> list[_Verdict]:
+    """Read through a few cut rows between others, which is quicker than to stop and start again."""
+    runs = [(next(alike)[0], is_cut) for is_cut, alike in groupby(verdicts, itemgetter(2))]
+    stops = [start for start, _ in runs[1:]] + [verdicts[-1][1]]
+    return [
+        (start, stop, is_cut and (stop - start >= _SHORTEST_SKIP or len(runs) < 16))
+        for (start, is_cut), stop in zip(runs, stops, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -36,6 +52,7 @@ class Piece:
         if where and self.source.counted:
             runs = self.layout.bounds(self.source, self.keys, where.columns, self.start, self.stop)
             verdicts = [(start, stop, rules_out(bounds, where)) for start, stop, bounds in runs]
+            verdicts = _without_short_skips(verdicts)
         for is_cut, alike in groupby(verdicts, itemgetter(2)):
             starts, stops, _ = zip(*alike, strict=True)
             if is_cut:
@@ -54,6 +71,7 @@ class Piece:
             for length, arrays in self._arrays(columns, where):
                 yield Rows(arrays, length, self.label, row)
                 row += length
+        count_traffic(rows=row - self.start, bytes=self.source.cost(columns, self.start, self.stop))
         file.check_unchanged()
         if self.source.counted and row != self.stop:
             raise DataError(

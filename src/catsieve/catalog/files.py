@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -207,6 +207,17 @@ class Remote:
 
     def open(self, path: str) -> IO[bytes]:
         return self._system.open(path, "rb", block_size=1 << 20)
+
+    def ranges(self, path: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        """Return some runs of a file's bytes, asked for all at once."""
+        starts, stops = [start for start, _ in spans], [stop for _, stop in spans]
+        blocks = self._system.cat_ranges([path] * len(spans), starts, stops) if spans else []
+        for at, (block, (start, stop)) in enumerate(zip(blocks, spans, strict=True)):
+            if isinstance(block, Exception):
+                raise block
+            if len(block) > stop - start:  # a simple server ignores the range
+                blocks[at] = block[start:stop]
+        return blocks
 
     def exists(self, path: str) -> bool:
         try:

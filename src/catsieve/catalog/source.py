@@ -35,6 +35,15 @@ class Source:
         """Yield the rows `[start, stop)`, each of which is a cut or an end of the file."""
         raise NotImplementedError
 
+    @property
+    def is_slow(self) -> bool:
+        """Whether reading it again takes far longer than reading a plain copy of some columns."""
+        return True
+
+    def cost(self, columns: Sequence[str], start: int, stop: int) -> int:
+        """Return about how many bytes `read` takes, unless it counts them itself."""
+        return self.file.size * (stop - start) // max(self.rows, 1)
+
     def bounds(self, columns: Sequence[str], start: int, stop: int) -> Iterator[BoundedSpan]:
         """Split the rows into runs, each with the bounds that the file states for these columns."""
         yield start, stop, {}

@@ -2,19 +2,25 @@
 
 import hashlib
 import json
+import os
 import shutil
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from catsieve.engine.reduction import Reduction
+from catsieve.errors import DataError
+from catsieve.storage.record import CheckedFile
 from catsieve.storage.staging import Staging, writing
+
+_T = TypeVar("_T")
 
 
 @cache
@@ -30,16 +36,27 @@ class Step:
     folder: Path
     reductions: Sequence[Reduction[Any]]
 
+    def _path(self, chunks: range) -> Path:
+        return self.folder / f"{chunks.start}{f'+{len(chunks)}' * (len(chunks) > 1)}.npz"
+
+    def has(self, chunk: int) -> bool:
+        return self._path(range(chunk, chunk + 1)).exists()
+
+    def count(self) -> int:
+        """Return how many single chunks have a checkpoint."""
+        return sum("+" not in name for name in os.listdir(self.folder) if name.endswith(".npz"))
+
     def files(self, sums: Sequence[Any]) -> list[Path]:
-        """Return the files that a chunk's reductions wrote."""
+        """Return the files that some chunks' reductions wrote."""
         return [
             self.staging.root / name
             for reduction, written in zip(self.reductions, sums, strict=True)
             for name in reduction.files(written)
         ]
 
-    def save(self, index: int, sums: Sequence[Any]) -> None:
-        self.staging.secure(self.files(sums))
+    def save(self, chunks: range, sums: Sequence[Any]) -> None:
+        if len(chunks) == 1:  # those of a subtree are on the disk by then
+            self.staging.secure(self.files(sums))
         arrays: list[Any] = []
 
         def encode(value: Any) -> Any:
@@ -49,17 +66,17 @@ class Step:
             return {"#": len(arrays) - 1}
 
         outline = np.array(json.dumps(sums, default=encode))
-        draft, path = self.staging.draft(), self.folder / f"{index}.npz"
+        draft, path = self.staging.draft(), self._path(chunks)
         # No fsync: a file that a power cut tears fails its checksum, and is made again.
         with writing(path):
             with draft.open("wb") as file:
                 np.savez(file, *arrays, outline=outline, allow_pickle=False)
             draft.replace(path)
 
-    def load(self, index: int) -> list[Any] | None:
-        """Return a chunk's sums, if they and the files that it wrote are all there."""
+    def load(self, chunks: range) -> list[Any] | None:
+        """Return some chunks' sums, if they and the files that they wrote are all there."""
         try:
-            with (self.folder / f"{index}.npz").open("rb") as file, np.load(file) as stored:
+            with self._path(chunks).open("rb") as file, np.load(file) as stored:
 
                 def decode(fields: dict[str, Any]) -> Any:
                     return stored[f"arr_{fields['#']}"][()] if "#" in fields else fields
@@ -75,12 +92,41 @@ class Step:
         return sums if all(path.exists() for path in self.files(sums)) else None
 
 
+@dataclass(frozen=True)
+class Memo:
+    """Keeps what is worked out from the last scan's sums, such as a merged shard."""
+
+    staging: Staging
+    folder: Path
+
+    def __call__(
+        self,
+        name: str,
+        kind: Any,  # the type of what it computes
+        compute: Callable[[], _T],
+        files: Callable[[_T], Iterable[CheckedFile]],
+    ) -> _T:
+        """Return what an earlier attempt computed, if its files are whole, or else compute it."""
+        path = self.folder / f"{name}.json"
+        with suppress(OSError, ValueError, DataError):
+            known: _T = _reader(kind).validate_json(path.read_bytes())
+            for file in files(known):
+                file.read(self.staging.result)
+            return known
+        computed, draft = compute(), self.staging.draft()
+        with writing(path):
+            draft.write_bytes(_reader(kind).dump_json(computed))
+            draft.replace(path)
+        return computed
+
+
 class Checkpoints:
     """The staging folder stands for the job and its inputs; a step adds what was found so far."""
 
     def __init__(self, staging: Staging) -> None:
         self._staging = staging
         self._digest, self._steps = hashlib.sha256(), 0
+        self.memo = Memo(staging, staging.checkpoints)
 
     def depend_on(self, *arrays: Any) -> None:
         """Tie all later steps to these numbers, which another machine may round differently."""
@@ -98,4 +144,5 @@ class Checkpoints:
                     if int(other.name.partition("-")[0]) >= self._steps:
                         shutil.rmtree(other)
                 folder.mkdir()
+        self.memo = Memo(self._staging, folder)
         return Step(self._staging, folder, reductions)

@@ -1,28 +1,37 @@
 """The one way to run reductions and other tasks, wherever that is."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from catsieve.catalog.chunks import Chunk
 from catsieve.catalog.files import File
 from catsieve.engine import task
-from catsieve.engine.checkpoints import Checkpoints
+from catsieve.engine.checkpoints import Checkpoints, Step
 from catsieve.engine.launch.placement import Placement
 from catsieve.engine.progress import Meter
 from catsieve.engine.reduction import Reduction, Totals
-from catsieve.engine.tree import reduce_tree
+from catsieve.engine.spool import Spool
+from catsieve.engine.subtree import Scanning, Subtree
+from catsieve.engine.tree import reduce_tree, subtrees
 from catsieve.errors import RunError
 from catsieve.expression.tree import Supplier
+from catsieve.storage.record import PassRecord
 from catsieve.storage.staging import Staging
 
 _T = TypeVar("_T")
+
+_REPORTS_A_SECOND = 20  # of progress, from all the workers together
 
 Report = Callable[[int, int], None]  # an item's index, and how much of it is done
 
 
 class Executor(Protocol):
+    workers: int  # that it has, or expects
+
     def map(
         self, function: Callable[[Any], _T], items: Sequence[Any], report: Report
     ) -> Iterator[tuple[int, _T]]:
@@ -33,6 +42,8 @@ class Executor(Protocol):
 
 
 class _InProcess:
+    workers = 1
+
     def map(
         self, function: Callable[[Any], _T], items: Sequence[Any], report: Report
     ) -> Iterator[tuple[int, _T]]:
@@ -55,10 +66,18 @@ class Engine:
         self._executor, self._staging, self._progress = executor, staging, progress
         self._suppliers: dict[str, Supplier[Any]] = {}
         self.checkpoints = Checkpoints(staging)
+        self.passes: list[PassRecord] = []
+        self._spooled: Sequence[Chunk] | None = None
+        self._spool: Spool | None = None
 
     def provide(self, supplier: Supplier[Any]) -> None:
         """Give a supplier's columns to every later reduction that uses them."""
         self._suppliers |= dict.fromkeys(supplier.names, supplier)
+
+    def keep_columns(self, chunks: Sequence[Chunk], columns: Sequence[str]) -> None:
+        """Have the first scan of these chunks copy what later ones need from any slow source."""
+        if any(piece.source.is_slow for chunk in chunks for piece in chunk.pieces):
+            self._spooled, self._spool = chunks, Spool(columns, self._staging)
 
     def reduce(self, title: str, reduction: Reduction[_T], chunks: Sequence[Chunk]) -> _T:
         """Return the sums of one reduction over all the chunks."""
@@ -69,33 +88,48 @@ class Engine:
     ) -> Totals:
         """Run several reductions in one pass, over every chunk that has no checkpoint yet."""
         scan = task.Scan.of(reductions, self._suppliers, self._staging)
-        sums = reduce_tree(self._partials(title, scan, chunks), len(chunks), scan.merge)
+        scan = replace(scan, spool=self._spool) if chunks is self._spooled else scan
+        step, whole = self.checkpoints.next_step(reductions), range(len(chunks))
+        if (sums := step.load(whole)) is None:
+            sums = reduce_tree(self._partials(title, scan, step, chunks), len(chunks), scan.merge)
+            if len(chunks) > 1:
+                step.save(whole, sums)
         return Totals(reductions, sums)
 
     def _partials(
-        self, title: str, scan: task.Scan, chunks: Sequence[Chunk]
-    ) -> Iterator[tuple[int, list[Any]]]:
-        step, left = self.checkpoints.next_step(scan.reductions), []
-        for chunk in chunks:
-            if (sums := step.load(chunk.index)) is None:
-                left.append(chunk)
-            else:
-                yield chunk.index, sums
-        with closing(
-            Meter(title, [chunk.rows for chunk in left], "rows", show=self._progress)
-        ) as meter:
-            if len(left) < len(chunks):
-                done = len(chunks) - len(left)
+        self, title: str, scan: task.Scan, step: Step, chunks: Sequence[Chunk]
+    ) -> Iterator[tuple[range, list[Any]]]:
+        workers, bare = self._executor.workers, replace(step, reductions=())
+        spans = list(subtrees(len(chunks), workers))
+        tasks = [Subtree(chunks[span.start : span.stop], bare) for span in spans]
+        sizes = [sum(chunk.rows for chunk in subtree.chunks) for subtree in tasks]
+        scanning = Scanning(scan, step, report_seconds=max(1, workers / _REPORTS_A_SECOND))
+        started, rows, size, names = time.monotonic(), 0, 0, set()
+        with closing(Meter(title, sizes, "rows", show=self._progress)) as meter:
+            if done := step.count():
                 meter.say(f"{title}: {done:,} of {len(chunks):,} chunks were done before.")
-            for at, sums in self._executor.map(scan, left, meter.report):
-                step.save(left[at].index, sums)
+            for at, outcome in self._executor.map(scanning, tasks, meter.report):
                 meter.finish(at)
-                yield left[at].index, sums
+                rows, size = rows + outcome.rows, size + outcome.bytes
+                names.add(outcome.worker)
+                yield spans[at], outcome.sums
+        seconds = time.monotonic() - started
+        self.passes.append(
+            PassRecord(title=title, seconds=seconds, rows=rows, bytes=size, workers=len(names))
+        )
+
+    @contextmanager
+    def timed(self, title: str) -> Iterator[None]:
+        """Record the time of a step that is no scan, in place of that of its own steps."""
+        started, before = time.monotonic(), len(self.passes)
+        yield
+        self.passes[before:] = [PassRecord(title=title, seconds=time.monotonic() - started)]
 
     def each(self, title: str, function: Callable[[Any], _T], items: Sequence[Any]) -> list[_T]:
         """Return the function of each item, in order, computed on the workers."""
         results = {}
-        with closing(Meter(title, [1] * len(items), "parts", show=self._progress)) as meter:
+        meter = Meter(title, [1] * len(items), "parts", show=self._progress)
+        with self.timed(title), closing(meter):
             for index, results[index] in self._executor.map(function, items, meter.report):
                 meter.finish(index)
         return [results[index] for index in range(len(items))]

@@ -4,18 +4,20 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from catsieve.catalog.chunks import Chunk
 from catsieve.catalog.files import File, patiently
 from catsieve.engine.reduction import Reduction
+from catsieve.engine.spool import Spool
 from catsieve.errors import DataError, JobError, RunError
 from catsieve.expression.tree import Expression, Supplier, columns_of, supplied_in
 from catsieve.storage.staging import Staging, writing
 
-# Told how many of the current chunk's rows are done. The executor sets it.
+# Told how many of the current task's rows are done. The executor sets it.
 REPORT_ROWS: ContextVar[Callable[[int], None]] = ContextVar("report")
-_REPORT_SECONDS = 1
+_LOOK_SECONDS = 1  # between looks at whether the run is still there
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Scan:
     columns: Sequence[str]
     cut: Expression | None
     staging: Staging
+    spool: Spool | None = None
 
     @classmethod
     def of(
@@ -43,13 +46,14 @@ class Scan:
         shared_cut = reductions[0].cut if len(cuts) == 1 else None
         return cls(reductions, needed, columns_of(expressions), shared_cut, staging)
 
-    def __call__(self, chunk: Chunk) -> list[Any]:
-        return patiently(lambda: self._once(chunk))
+    def __call__(self, chunk: Chunk, report: Callable[[int], None]) -> list[Any]:
+        return patiently(lambda: self._once(chunk, report))
 
-    def _once(self, chunk: Chunk) -> list[Any]:
+    def _once(self, chunk: Chunk, report: Callable[[int], None]) -> list[Any]:
         tallies = [reduction.start(chunk.index) for reduction in self.reductions]
-        done, reported = 0, time.monotonic()
-        for rows in chunk.batches(self.columns, self.cut):
+        done, looked = 0, time.monotonic()
+        read = partial(self.spool.batches, chunk) if self.spool else chunk.batches
+        for rows in read(self.columns, self.cut):
             rows.suppliers = self.suppliers
             try:
                 for tally in tallies:
@@ -57,11 +61,11 @@ class Scan:
             except (DataError, JobError) as error:
                 raise DataError(f"{rows.file}: {error}") from error
             done += rows.length
-            if time.monotonic() > reported + _REPORT_SECONDS:
+            report(done)
+            if time.monotonic() > looked + _LOOK_SECONDS:
                 if not self.staging.attempt.exists():
                     raise RunError("the run has ended.")
-                REPORT_ROWS.get()(done)
-                reported = time.monotonic()
+                looked = time.monotonic()
         return [tally.finish() for tally in tallies]
 
     def merge(self, left: list[Any], right: list[Any]) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from catsieve.expression.tree import Call, Column, Expression, Rows
+from catsieve.expression.tree import Call, Column, Expression, Listed, Rows
 from catsieve.expression.values import Values
 
 Bounds = Mapping[str, Values]  # two values each, between which lie all those that are present
@@ -15,6 +15,11 @@ def rules_out(bounds: Bounds, condition: Expression) -> bool:
     name, parts = condition.name, condition.arguments
     if name in ("AND", "OR"):
         return (any if name == "AND" else all)(rules_out(bounds, part) for part in parts)
+    if isinstance(condition, Listed):
+        ends = bounds.get(parts[0].name) if isinstance(parts[0], Column) else None
+        return (
+            ends is not None and ends.kind == "i" and not condition.has_between(*ends.data.tolist())
+        )
     if name == "IN":
         return all(rules_out(bounds, Call("=", parts[0], option)) for option in parts[1:])
     if name == "=":

@@ -170,10 +170,7 @@ def _equal(left: Values, right: Values) -> Values:
 def _in(x: Values, *options: Values) -> Values:
     if x.kind == "i" and all(o.kind == "i" and not np.ndim(o.data) for o in options):
         return masked(np.isin(x.data, [option.data for option in options]), x.present())
-    if x.kind == "U" and np.ndim(x.data) and all(isinstance(o.data, str) for o in options):
-        listed = {option.data for option in options}
-        found = np.fromiter(map(listed.__contains__, x.data.tolist()), np.bool_, len(x.data))
-        return masked(found, x.present())
+
     return reduce(_or, (_equal(x, option) for option in options))
 
 

@@ -11,11 +11,12 @@ from sqlglot.errors import ParseError, SqlglotError
 from catsieve.errors import JobError, suggestion
 from catsieve.expression.lists import Within
 from catsieve.expression.operations import FUNCTIONS
-from catsieve.expression.tree import Call, Expression, Literal
+from catsieve.expression.tree import Call, Expression, Listed, Literal
 
 Resolver = Callable[[str], Expression]
 
 MAX_LENGTH = 100_000
+_FEW_OPTIONS = 8
 MAX_BRACKETS = 25  # sqlglot spends some twenty Python frames on each level
 
 
@@ -134,7 +135,13 @@ def _convert(node: Any, resolve: Resolver) -> Expression:
             x, low, high = (_convert(node.args[key], resolve) for key in ("this", "low", "high"))
             return Call("AND", Call(">=", x, low), Call("<=", x, high))
         case exp.In() if node.expressions:
-            return call("IN", node.this, *node.expressions)
+            x, *options = (_convert(part, resolve) for part in (node.this, *node.expressions))
+            constants: list[Any] = [o.value for o in options if isinstance(o, Literal)]
+            kinds = set(map(type, constants))
+            is_plain = kinds == {str} or (kinds == {int} and max(constants) < 2**63)
+            if is_plain and len(constants) == len(options) > _FEW_OPTIONS:
+                return Listed(x, constants)
+            return Call("IN", x, *options)
         case exp.Case():
             subject = node.this and _convert(node.this, resolve)
             arguments = []

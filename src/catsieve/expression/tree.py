@@ -1,6 +1,7 @@
 """Parsed expressions, and the batch of rows that evaluates them."""
 
 import hashlib
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from catsieve.arrays import Bools, Floats, Ints
 from catsieve.errors import DataError, JobError
 from catsieve.expression.operations import FUNCTIONS, OPERATORS
-from catsieve.expression.values import Values, from_arrow
+from catsieve.expression.values import Values, from_arrow, masked
 
 MAX_DEPTH = 100
 
@@ -102,6 +103,28 @@ class Call(Expression):
     def evaluate(self, rows: "Rows") -> Values:
         operation = OPERATORS.get(self.name) or FUNCTIONS[self.name]
         return operation(self.name, [rows.value(argument) for argument in self.arguments])
+
+
+class Listed(Call):
+    """`IN` a list that is all texts or all integers, which costs little more for being long."""
+
+    def __init__(self, x: Expression, options: Sequence[Any]) -> None:
+        super().__init__("IN", x, Literal(options[0]))
+        self._sorted, self._set = sorted(options), frozenset(options)
+        self.signature = hashlib.sha256(repr([x.signature, self._sorted]).encode()).hexdigest()
+
+    def has_between(self, low: int, high: int) -> bool:
+        at = bisect_left(self._sorted, low)
+        return at < len(self._sorted) and self._sorted[at] <= high
+
+    def evaluate(self, rows: "Rows") -> Values:
+        x, is_text = rows.value(self.arguments[0]), isinstance(self._sorted[0], str)
+        if x.kind == "i" and not is_text:
+            return masked(np.isin(x.data, self._sorted), x.present())
+        if x.kind == "U" and is_text and np.ndim(x.data):
+            is_in = np.fromiter(map(self._set.__contains__, x.data.tolist()), np.bool_, len(x.data))
+            return masked(is_in, x.present())
+        return OPERATORS["IN"]("IN", [x, *map(Values, self._sorted)])
 
 
 def walk(expression: Expression, skip: Collection[str] = ()) -> Iterator[Expression]:

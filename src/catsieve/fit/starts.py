@@ -39,7 +39,8 @@ def _guesses(counts: Floats, low: float, high: float) -> list[Guess]:
     # Near the exponential with this mean, from flat to steep in either direction.
     slope = (1 / (high - mean) - 1 / (mean - low)) * 1.25
     candidates = [(low + step * centre, step * width) for centre, width in peaks(counts)]
-    return [Guess(centre, width, slope) for centre, width in [*candidates, (mean, spread)]]
+    top = x[np.searchsorted(np.cumsum(weights), 0.9995 * weights.sum())]
+    return [Guess(centre, width, slope, top) for centre, width in [*candidates, (mean, spread)]]
 
 
 def peaks(counts: Floats) -> list[tuple[float, float]]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from catsieve.analysis.base import Binding, Pending, Run, Work
 from catsieve.catalog.files import File
+from catsieve.engine.checkpoints import Memo
 from catsieve.engine.reduction import Totals
 from catsieve.expression.tree import Expression
 from catsieve.selection import doubt, shards
@@ -132,16 +133,16 @@ class SelectionWork(Work[SelectionRecord]):
         shapes = section.prior and prior_shapes(section.prior)
         run.staging.make(shards.FOLDER)
         fixed = dict.fromkeys(section.subsamples, shapes) if shapes else {}
-        merged = run.engine.each(
-            "Merging", partial(_merge, run.staging, fixed), shards.plan(counted.outlines, grid)
-        )
+        merge = partial(_merge_once, run.engine.checkpoints.memo, fixed)
+        merged = run.engine.each("Merging", merge, shards.plan(counted.outlines, grid))
         entries = [entry for entry, _ in merged]
         pulls = {name: sum((by_name[name] for _, by_name in merged), Pull()) for name in fixed}
         priors: dict[str, CheckedFile] = {}
         if section.prior == "hierarchical":
             cube = StoredCube(grid, run.staging.result, entries)
             for name in section.subsamples:
-                file, pulls[name] = _learn(run, cube, name)
+                with run.engine.timed("Learning the prior"):
+                    file, pulls[name] = _learn_once(run, cube, name)
                 priors |= {name: file} if file else {}
 
         if not counted.rows.used:
@@ -175,6 +176,22 @@ class SelectionWork(Work[SelectionRecord]):
             prior_dominates={name: pull.dominated for name, pull in pulls.items()},
             efficiencies={},
         )
+
+
+_Merged = tuple[ShardRecord, dict[str, Pull]]
+_Learnt = tuple[CheckedFile | None, Pull]
+
+
+def _merge_once(
+    memo: Memo, priors: Mapping[str, tuple[float, float]], shard: shards.Shard
+) -> _Merged:
+    merge = partial(_merge, memo.staging, priors, shard)
+    return memo(f"shard-{shard.index}", _Merged, merge, lambda merged: merged[:1])
+
+
+def _learn_once(run: Run, cube: StoredCube, name: str) -> _Learnt:
+    learn, memo = partial(_learn, run, cube, name), run.engine.checkpoints.memo
+    return memo(f"prior-{name}", _Learnt, learn, lambda learnt: filter(None, learnt[:1]))
 
 
 def _merge(

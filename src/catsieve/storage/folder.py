@@ -4,7 +4,6 @@ A run works in a hidden folder beside the output, so that publishing is two rena
 system: the old result steps aside, and the new one takes its place.
 """
 
-import fcntl
 import hashlib
 import json
 import os
@@ -20,6 +19,7 @@ from pydantic import BaseModel, ValidationError
 from catsieve.catalog.files import File, is_remote
 from catsieve.errors import DataError, FitError, JobError, RunError, quoted
 from catsieve.spec.base import STORED
+from catsieve.storage.lock import HeldError, locked
 from catsieve.storage.record import FORMAT, Manifest, Record
 from catsieve.storage.staging import Staging, writing
 from catsieve.version import VERSION, identity
@@ -229,28 +229,18 @@ class Folder:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """Hold the output against other runs. The system frees the lock if this one dies."""
-        lock = self._work / "lock"
-        busy = _BusyError(f"another run is writing {self.path}. Wait, or choose another output.")
+        """Hold the output against other runs."""
         with writing(self.path):
             self._work.mkdir(parents=True, exist_ok=True)
-            file = lock.open("a")
-        with file:
-            with writing(lock):
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    # The last holder may have deleted this file between our open and our lock.
-                    if not os.path.samestat(os.fstat(file.fileno()), lock.stat()):
-                        raise busy
-                except (BlockingIOError, FileNotFoundError):
-                    raise busy from None
-            try:
+        try:
+            with locked(self._work / "lock"):
                 yield
-            finally:
-                lock.unlink(missing_ok=True)
-                file.close()
-                with suppress(OSError):
-                    self._work.rmdir()
+        except HeldError:
+            message = f"another run is writing {self.path}. Wait, or choose another output."
+            raise _BusyError(message) from None
+        finally:
+            with suppress(OSError):
+                self._work.rmdir()
 
 
 def fingerprint(work: object, files: Iterable[File]) -> str | None:

@@ -38,6 +38,16 @@ class Manifest(Record):
     files: dict[str, int]  # the size of every other file
 
 
+class PassRecord(Record):
+    """Where the time of one step of a run went. Rows and bytes are 0 if it read no catalog."""
+
+    title: str
+    seconds: float
+    rows: int = 0
+    bytes: int = 0
+    workers: int = 0  # that took part in a scan
+
+
 class CheckedFile(Record):
     """A file of a result that is read whole, and verified as it is."""
 

@@ -29,8 +29,8 @@ class Staging:
     Every file starts as a draft in the attempt's own folder. That goes when the attempt ends, so
     a task that outlives it can neither begin a file nor finish one.
 
-    A file must be on the disk before a checkpoint or a result counts on it. Workers that are
-    `local` share the run's page cache, so the run waits for that and they go on to their next task.
+    A file must be on the disk before a checkpoint or a result counts on it. A worker that is
+    `local` waits for that as it writes the checkpoint, while it goes on to its next chunk.
     """
 
     root: Path

@@ -104,6 +104,16 @@ class ExactSums(Partial):
 
     def add(self, part: int, basis: Basis, x: Floats, u: Floats | None, file: str) -> None:
         components = basis.mixture.components
+        if basis.is_tabled and len(x):
+            sums, rough = basis.products.sums(x, u)
+            ratios, outers = np.split(sums, [len(basis.values)])
+            self.ratios[part] += ratios
+            for total, at in (
+                (self.information[part], 0),
+                (self.basis[part], len(outers) - self.basis[part].size),
+            ):
+                total += outers[at : at + total.size].reshape(total.shape)
+            x, u = x[rough], None if u is None else u[rough]
         scaled, ratios = basis.at(x)
         weighted = ratios if u is None else ratios * u
         shares = ratios[: len(components)]  # f/Z

@@ -29,6 +29,7 @@ from catsieve.sweights.weigher import Basis, Weigher, Weighers
 
 _EXACT_PASSES = 8
 _PARTS_IN_A_TASK = 20
+ROWS_TO_TABLE, _PARTS_TO_TABLE = 4_000_000, 8  # the least and the most
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,13 @@ class Fitter:
         sided = [self.observable.by_side(condition) for condition in conditions.values()]
         support, (moments, *side_moments) = self._moments(sided)
         model, shared = self.section.model(tables, support), self.section.shared or ()
-        if self.observable.split:
-            main = fit_parts(model, moments.binned.parts(), shared, self._each)
-        else:
-            main = fit_whole(model, moments.binned)
-        fits = [
-            main,
-            *(fit_sides(main, m.binned.parts(), shared, self._each) for m in side_moments),
-        ]
+        with self.engine.timed("Fitting"):
+            if self.observable.split:
+                main = fit_parts(model, moments.binned.parts(), shared, self._each)
+            else:
+                main = fit_whole(model, moments.binned)
+            sides = (by_side.binned.parts() for by_side in side_moments)
+            fits = [main, *(fit_sides(main, parts, shared, self._each) for parts in sides)]
 
         unfitted, rows = list(main.failures), moments.binned.rows_by_part
         observables = [observable.without(unfitted) for observable in (self.observable, *sided)]
@@ -140,9 +140,12 @@ class Fitter:
         )
 
     def _bases(self, fit: PartsFit) -> dict[int, Basis]:
-        bases = {}
+        bases, rows = {}, sum(sample.binned.rows for sample in fit.samples)
+        is_tabled = rows >= ROWS_TO_TABLE and len(fit.numbers) <= _PARTS_TO_TABLE
         for number, (part, free) in zip(fit.numbers, fit.result.each(), strict=True):
-            bases[number] = Basis(part.model.mixture, part.model.values(free), self.section.cows)
+            bases[number] = Basis(
+                part.model.mixture, part.model.values(free), self.section.cows, is_tabled
+            )
             part.model.mixture.refuse_invalid(bases[number].values)
         return bases
 

@@ -9,12 +9,16 @@ import numpy as np
 from catsieve.arrays import Floats, Ints
 from catsieve.cube.axes import Axis
 from catsieve.cube.codes import MISSING
+from catsieve.engine.reduction import Tally
 from catsieve.expression.tree import Expression, Rows
+from catsieve.fit.moments import bins_of
 from catsieve.sweights.fitting import Fitted
-from catsieve.sweights.influence import Influence, terms_by_part
+from catsieve.sweights.influence import Influence, RowTerms, terms_by_part
 from catsieve.sweights.loadings import Loadings
 from catsieve.sweights.record import HistogramRecord
 from catsieve.sweights.supplier import WeightSupplier
+
+_CELLS_IN_A_WIDTH, _FEWEST_CELLS, _MOST_CELLS = 20, 512, 400_000
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class BinnedVariable:
     def bins(self, rows: Rows) -> Ints:
         if (values := rows[self.variable]).data is None:
             return np.full(rows.length, MISSING)
-        return self.axis.locate(values).astype(np.int64)
+        return self.axis.locate(values).astype(np.int64, copy=False)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,18 @@ class Histograms:
         zeros = (np.zeros((len(nothing), len(binned.axis))) for binned in self.variables)
         return [HistogramSums(zero, zero, nothing) for zero in zeros]
 
+    def start(self) -> Tally[list[HistogramSums]]:
+        basis, observable = self.supplier.weighers.first.basis, self.supplier.observable
+        if self.variables and basis.is_tabled and not (observable.split or observable.weight):
+            widths = [peak.width for _, peak in basis.mixture.peaks(basis.values)]
+            wanted = (
+                _CELLS_IN_A_WIDTH * (observable.high - observable.low) / min(widths, default=np.inf)
+            )
+            cells = max(int(wanted), _FEWEST_CELLS)
+            if cells * sum(len(binned.axis) for binned in self.variables) <= _MOST_CELLS:
+                return _ByCell(self, cells)
+        return _ByRow(self)
+
     def sums(self, rows: Rows) -> list[HistogramSums]:
         if not self.variables:
             return []
@@ -88,3 +104,58 @@ class Histograms:
         from_fit = [by.layout.variance(loadings, sums.squares.shape[1]) for by, loadings in pairs]
         errors = np.sqrt(np.maximum(sums.squares + from_fit, 0))
         return HistogramRecord(contents=sums.contents.tolist(), errors=errors.tolist())
+
+
+class _ByRow:
+    def __init__(self, histograms: Histograms) -> None:
+        self._histograms, self._sums = histograms, histograms.zero()
+
+    def add(self, rows: Rows) -> None:
+        for at, sums in enumerate(self._histograms.sums(rows)):
+            self._sums[at] += sums
+
+    def finish(self) -> list[HistogramSums]:
+        return self._sums
+
+
+class _ByCell:
+    """For many rows with no input weights. Σw and Σw² are still summed row by row.
+
+    For the fit's share of the errors, each row is put in the middle of a narrow cell of the
+    observable.
+    """
+
+    def __init__(self, histograms: Histograms, cells: int) -> None:
+        self._histograms, self._cells = histograms, cells
+        shapes = [(len(histograms.influences), len(binned.axis)) for binned in histograms.variables]
+        self._sums = [(*np.zeros((2, *shape)), np.zeros((shape[1], cells))) for shape in shapes]
+
+    def add(self, rows: Rows) -> None:
+        from catsieve.sweights import kernels
+
+        supplier = self._histograms.supplier
+        batch, observable = rows.supplied_by(supplier), supplier.observable
+        cells, _ = bins_of(batch.rows.x, observable.low, observable.high, self._cells)
+        used = rows.subset(batch.rows.used)
+        for binned, sums in zip(self._histograms.variables, self._sums, strict=True):
+            kernels.add_to_histogram(binned.bins(used), cells, batch.weights, *sums)
+
+    def finish(self) -> list[HistogramSums]:
+        supplier, done = self._histograms.supplier, []
+        low, high = supplier.observable.low, supplier.observable.high
+        for contents, squares, rows in self._sums:
+            bins, cells = np.nonzero(rows)
+            terms = RowTerms.at(
+                supplier.weighers.first, low + (cells + 0.5) * (high - low) / self._cells
+            )
+            everything, counts = [(0, slice(None), terms)], rows[bins, cells]
+            loadings = [
+                influence.loadings(
+                    list(everything), counts, np.ones((1, len(bins))), weights, [bins]
+                )[0]
+                for influence, weights in zip(
+                    self._histograms.influences, terms.weights, strict=True
+                )
+            ]
+            done.append(HistogramSums(contents, squares, loadings))
+        return done

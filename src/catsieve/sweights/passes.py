@@ -58,17 +58,15 @@ class Weigh(Reduction[Weighed]):
 
 class _Weighing:
     def __init__(self, weigh: Weigh, chunk: int) -> None:
-        self._supplier, self._histograms = weigh.supplier, weigh.histograms
+        self._supplier, self._histograms = weigh.supplier, weigh.histograms.start()
         self._part = PartWriter(weigh.staging, FOLDER, chunk, weigh.keep)
         self._deviation = 0.0
-        self._sums = self._histograms.zero()
 
     def add(self, rows: Rows) -> None:
         weighed = rows.supplied_by(self._supplier)
         self._deviation = max(self._deviation, weighed.deviation)
         self._part.add(rows, weighed.arrays(), origin(rows))
-        for at, sums in enumerate(self._histograms.sums(rows)):
-            self._sums[at] += sums
+        self._histograms.add(rows)
 
     def finish(self) -> Weighed:
-        return Weighed(self._part.finish(), self._deviation, self._sums)
+        return Weighed(self._part.finish(), self._deviation, self._histograms.finish())

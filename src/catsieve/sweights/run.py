@@ -15,7 +15,7 @@ from catsieve.spec.base import Keys
 from catsieve.storage.parts import ORIGIN
 from catsieve.storage.staging import Staging
 from catsieve.sweights.appraisal import Appraisal, chi_square_of_side, poor_fit
-from catsieve.sweights.fitting import Fitter, JobFits
+from catsieve.sweights.fitting import ROWS_TO_TABLE, Fitter, JobFits
 from catsieve.sweights.histograms import BinnedVariable, Histograms
 from catsieve.sweights.observable import Observable
 from catsieve.sweights.passes import FOLDER, Weigh
@@ -70,6 +70,7 @@ class SWeightsWork(Work[SWeightsRecord]):
         binder = binding.binder
         self.section, self._document = section, binder.document
         self.observable = bind_observable(binder, section, binding.where)
+        self.uses_compiled_loops = binder.catalog.rows >= ROWS_TO_TABLE
         self._unit = binder.unit(self.observable.value)
         self._tables = BoundTables.of(section, binding)
         self._keep = binder.kept(section.keep, ("sweights", "keep"), [*ORIGIN, *section.columns])

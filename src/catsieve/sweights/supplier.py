@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from catsieve.sweights.weigher import Weighers
 @dataclass(frozen=True)
 class WeighedBatch:
     rows: UsedRows
+    weights: Floats  # w, components by the used rows
     columns: Mapping[str, Floats]  # u·w for every row of the batch; NaN for those not used
     deviation: float  # the most by which a row's w miss a sum of 1
 
@@ -51,6 +53,11 @@ class WeightSupplier:
     def supply(self, rows: Rows) -> WeighedBatch:
         used = self.observable.select(rows)
         weights = self.weighers(used.x, used.parts)
-        deviation = np.fmax.reduce(np.abs(weights.sum(axis=0) - 1), initial=0.0)
+        totals = reduce(np.add, weights)
+        deviation = max(
+            np.fmax.reduce(totals, initial=1.0) - 1, 1 - np.fmin.reduce(totals, initial=1.0)
+        )
         columns = scattered(weights if used.u is None else weights * used.u, used.used)
-        return WeighedBatch(used, dict(zip(self.columns, columns, strict=True)), float(deviation))
+        return WeighedBatch(
+            used, weights, dict(zip(self.columns, columns, strict=True)), float(deviation)
+        )

@@ -19,6 +19,7 @@ from catsieve.arrays import Floats, Ints
 from catsieve.fit.algebra import weighted_sum
 from catsieve.fit.mixture import Mixture
 from catsieve.fit.shapes.backgrounds import bernstein_basis
+from catsieve.sweights.cubics import Cubics
 from catsieve.sweights.spec import weight_column
 from catsieve.sweights.split import by_part
 
@@ -28,6 +29,7 @@ class Basis:
     mixture: Mixture
     values: Floats  # of its parameters
     cows: Mapping[str, int]  # the degree of the Bernstein basis that replaces a component
+    is_tabled: bool = False  # whether the rows are so many that `Cubics` pay
 
     @cached_property
     def owners(self) -> list[str]:
@@ -58,6 +60,20 @@ class Basis:
             scaled = self.functions(x, densities) / total if self.cows else ratios[: len(densities)]
         return scaled, ratios
 
+    def _products(self, x: Floats) -> Floats:
+        scaled, ratios = self.at(x)
+        shares = ratios[: len(self.mixture.components)]
+        outers = (
+            (terms[:, None] * terms).reshape(-1, len(x))
+            for terms in [shares, scaled][: 1 + bool(self.cows)]
+        )
+        return np.vstack([ratios, *outers])
+
+    @cached_property
+    def products(self) -> Cubics:
+        """The table of r, of f fᵀ/Z² and, with `cows`, of g gᵀ/Z², one after another."""
+        return Cubics.of(self._products, *self.mixture.ranges[0])
+
 
 @dataclass(frozen=True)
 class Weigher:
@@ -78,6 +94,13 @@ class Weigher:
 
         A row's sWeights sum to one only at the maximum-likelihood yields.
         """
+        return self._table(x) if self.basis.is_tabled else self._exact(x)
+
+    @cached_property
+    def _table(self) -> Cubics:
+        return Cubics.of(self._exact, *self.basis.mixture.ranges[0])
+
+    def _exact(self, x: Floats) -> Floats:
         mixture, values = self.basis.mixture, self.basis.values
         with np.errstate(all="ignore"):
             densities = mixture.densities(x, values)

@@ -1,17 +1,18 @@
 """Parquet, a page at a time."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catsieve.catalog.files import File, is_remote
+from catsieve.catalog.fetched import Fetched
+from catsieve.catalog.files import File, Remote, is_remote
 from catsieve.catalog.formats.tables import astropy_header
 from catsieve.catalog.frames import saved_frames
 from catsieve.catalog.source import (
@@ -25,19 +26,37 @@ from catsieve.catalog.source import (
     flattened,
     leaves,
 )
+from catsieve.catalog.traffic import count_traffic
 from catsieve.expression.values import DTYPES, Values
 
 _BATCH_CELLS = 1 << 22
 
 
-@contextmanager
-def _open(file: File) -> Iterator[pq.ParquetFile]:
-    with ExitStack() as stack:
-        source = stack.enter_context(file.open() if is_remote(file.path) else pa.OSFile(file.path))
-        # Without these settings Arrow holds a whole row group, and trusts damaged pages.
-        yield pq.ParquetFile(
-            source, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
+_FOOTER_BYTES = 1 << 16  # asked for at first from a remote store
+_AHEAD_BYTES = 64 << 20  # of a remote file's columns, fetched at once
+
+
+@lru_cache(maxsize=16)  # a chunk's row groups are read in many runs, if `where` skips others
+def _footer(file: File) -> pq.FileMetaData:
+    if not is_remote(file.path):
+        return pq.read_metadata(pa.OSFile(file.path))
+    store = Remote(file.path)
+    (tail,) = store.ranges(file.path, [(max(file.size - _FOOTER_BYTES, 0), file.size)])
+    length = int.from_bytes(tail[-8:-4], "little") + 8
+    if tail.endswith(b"PAR1") and len(tail) < length <= file.size:
+        tail = store.ranges(file.path, [(file.size - length, file.size - len(tail))])[0] + tail
+    return pq.read_metadata(pa.BufferReader(b"PAR1" + tail))
+
+
+def _spans(footer: pq.FileMetaData, group: int, places: Sequence[int]) -> list[tuple[int, int]]:
+    """Return where some columns of a row group are in the file."""
+    spans = []
+    for column in map(footer.row_group(group).column, places):
+        start = min(
+            filter(None, [column.dictionary_page_offset, column.data_page_offset]), default=0
         )
+        spans.append((start, start + column.total_compressed_size))
+    return spans
 
 
 @lru_cache(maxsize=16)
@@ -72,8 +91,8 @@ def described(stored: pa.Schema) -> pa.Schema:
 
 
 def describe(file: File, settings: object) -> Source:
-    with _open(file) as parquet:
-        footer, stored = parquet.metadata, parquet.schema_arrow
+    footer = _footer.__wrapped__(file)
+    stored = footer.schema.to_arrow_schema()
     sizes = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
     return Parquet(file, described(stored), footer.num_rows, list(accumulate(sizes[:-1])))
 
@@ -94,8 +113,7 @@ class Parquet(Source):
         return range(bisect_left(starts, start), bisect_left(starts, stop))
 
     def bounds(self, columns: Sequence[str], start: int, stop: int) -> Iterator[BoundedSpan]:
-        with _open(self.file) as parquet:
-            footer = parquet.metadata
+        footer = _footer(self.file)
         paths = [footer.schema.column(at).path for at in range(footer.num_columns)]
         places = {name: paths.index(name) for name in columns if name in paths}
         for group in map(footer.row_group, self._groups(start, stop)):
@@ -105,12 +123,50 @@ class Parquet(Source):
             yield start, start + group.num_rows, {n: pair for n, pair in ends.items() if pair}
             start += group.num_rows
 
+    @property
+    def is_slow(self) -> bool:
+        return is_remote(self.file.path)
+
+    def cost(self, columns: Sequence[str], start: int, stop: int) -> int:
+        return 0
+
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
-        groups = self._groups(start, stop)
-        size = min(BATCH_ROWS, _BATCH_CELLS // (len(columns) + 1))
-        with _open(self.file) as parquet:
-            for batch in parquet.iter_batches(size, groups, columns, use_threads=False):
-                arrays: Arrays = {}
-                for name, array in zip(batch.schema.names, batch.columns, strict=True):
-                    arrays |= flattened(name, array)
-                yield batch.num_rows, arrays
+        footer, size = _footer(self.file), min(BATCH_ROWS, _BATCH_CELLS // (len(columns) + 1))
+        places = _places(self.file, tuple(columns))
+        spans = {group: _spans(footer, group, places) for group in self._groups(start, stop)}
+        count_traffic(bytes=sum(end - first for group in spans.values() for first, end in group))
+        for groups, stream in self._streams(spans):
+            # Without these settings Arrow holds a whole row group, and trusts damaged pages.
+            with stream:
+                parquet = pq.ParquetFile(
+                    stream,
+                    metadata=footer,
+                    pre_buffer=False,
+                    buffer_size=1 << 16,
+                    page_checksum_verification=True,
+                )
+                for batch in parquet.iter_batches(size, groups, columns, use_threads=False):
+                    arrays: Arrays = {}
+                    for name, array in zip(batch.schema.names, batch.columns, strict=True):
+                        arrays |= flattened(name, array)
+                    yield batch.num_rows, arrays
+
+    def _streams(
+        self, spans: Mapping[int, list[tuple[int, int]]]
+    ) -> Iterator[tuple[list[int], Any]]:
+        """Yield runs of row groups, each with a stream that has their columns."""
+        if not is_remote(self.file.path):
+            yield list(spans), pa.OSFile(self.file.path)
+            return
+        sizes = [sum(end - first for first, end in group) for group in spans.values()]
+        runs = zip(spans, (total // _AHEAD_BYTES for total in accumulate(sizes)), strict=True)
+        for _, run in groupby(runs, itemgetter(1)):
+            groups = [group for group, _ in run]
+            yield groups, Fetched(self.file, [span for group in groups for span in spans[group]])
+
+
+@lru_cache(maxsize=16)
+def _places(file: File, columns: tuple[str, ...]) -> list[int]:
+    """Return the stored leaves that make up these columns. A list has its own below it."""
+    schema, below = _footer(file).schema, tuple(f"{name}." for name in columns)
+    return [at for at in range(len(schema)) if f"{schema.column(at).path}.".startswith(below)]

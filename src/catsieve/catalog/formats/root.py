@@ -64,19 +64,29 @@ def describe(file: File, settings: object) -> Source:
             warning = f"{file.path} has no tree, and counts as a file with no rows."
             return Root(file, pa.schema([]), 0, warning=warning)
         fields, rows = [], int(table.num_entries)  # Geant4 writes that as a float
+        plain: dict[Any, pa.DataType] = {}  # most of a tree's thousand branches are of a few kinds
         for name, branch in _branches(table).items():
             try:
-                if isinstance(table, uproot.TTree):
+                kind = isinstance(table, uproot.TTree) and repr(branch.interpretation)
+                if kind in plain:
+                    fields.append(field(name, plain[kind]))
+                    continue
+                if kind:
                     blank = branch.interpretation.awkward_form(table.file).length_zero_array()
                 else:
                     blank = branch.array(entry_stop=0)
                 fields += [field(leaf, array.type) for leaf, array in _arrays(name, blank).items()]
+                if kind and fields[-1].name == name:
+                    plain[kind] = fields[-1].type
             except Exception:  # a class that uproot cannot read matters only if the job uses it
                 fields.append(field(name, UNREADABLE))
         return Root(file, pa.schema(fields), rows, range(_STEP, rows, _STEP))
 
 
 class Root(Source):
+    def cost(self, columns: Sequence[str], start: int, stop: int) -> int:
+        return super().cost(columns, start, stop) * len(columns) // max(len(self.schema), 1)
+
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
         with _table(self.file) as table:
             branches = _branches(table)

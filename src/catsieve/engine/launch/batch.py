@@ -6,6 +6,7 @@ do not replace a lost job, so the jobs are kept up here.
 
 import asyncio
 import inspect
+import re
 import shlex
 import socket
 import subprocess
@@ -13,13 +14,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
-from distributed import Client, Security
+from distributed import Client
 from distributed.utils import get_ip_interface
 
 from catsieve.engine.launch.nursery import LOOPBACK, ONE_THREAD
@@ -47,7 +49,6 @@ def read_cluster(source: Any) -> tuple[ClusterFile, type]:
     document = Document.of(source, "the cluster")
     settings = document.validate(ClusterFile)
     try:
-        import_module("cryptography")
         kind = getattr(
             import_module(f"dask_jobqueue.{settings.type}"), f"{_CLASSES[settings.type]}Job"
         )
@@ -59,6 +60,26 @@ def read_cluster(source: Any) -> tuple[ClusterFile, type]:
             mend = suggestion(key, sorted({*known, *ClusterFile.model_fields}))
             raise JobError(f'{document.place(key)}: unknown key "{key}". {mend}')
     return settings, kind
+
+
+@cache
+def _mended(kind: Any) -> Any:
+    class Job(kind):  # type: ignore[misc]
+        cluster = ""  # of SLURM's, if the job went to another than the local one
+
+        def _job_id_from_submit_output(self, out: str) -> str:
+            if named := re.search(r"(?: on cluster |^[0-9]+;)([\w.-]+)", out):
+                self.cluster = named[1]
+                self.cancel_command = f"{kind.cancel_command} -M {self.cluster}"
+            return str(super()._job_id_from_submit_output(out))
+
+        async def _submit_job(self, script: str) -> Any:
+            if not getattr(self, "use_stdin", False):
+                return await super()._submit_job(script)
+            # LSF's own way throws bsub's complaints away.
+            return await self._call([f"{self.submit_command} < {shlex.quote(script)}"], shell=True)
+
+    return Job
 
 
 def make_job(settings: ClusterFile, kind: type, address: str, name: str, folder: Path) -> Any:
@@ -87,7 +108,7 @@ def make_job(settings: ClusterFile, kind: type, address: str, name: str, folder:
         ),
     ]
     try:
-        return kind(
+        return _mended(kind)(
             address, name, cores=settings.cores, memory=settings.memory, protocol="tls", **options
         )
     except (TypeError, ValueError) as error:
@@ -107,6 +128,7 @@ class _Batch(Keeper):
         self._made = self._failures = 0
         self._tended, self._asked = 0.0, time.monotonic()
         self._turn = asyncio.Lock()
+        self.expected_workers = settings.jobs * settings.cores
 
     async def _in_turn(self, *actions: Any) -> None:
         """Run submissions and cancellations in order, so that an interrupt loses no job's id."""
@@ -161,13 +183,16 @@ class _Batch(Keeper):
         if self._settings.type != "slurm" or time.monotonic() < self._asked + _QUEUE_SECONDS:
             return None
         self._asked = time.monotonic()
+        ids: set[str] = set()
         try:
-            command = ["squeue", "--me", "--all", "--noheader", "--format=%A"]
-            return set(
-                subprocess.check_output(
+            for cluster in {submitted.job.cluster for submitted in self._jobs.values()}:
+                command = ["squeue", "--me", "--all", "--noheader", "--format=%A"]
+                command += ["-M", cluster] if cluster else []
+                listed = subprocess.check_output(
                     command, text=True, timeout=30, stderr=subprocess.DEVNULL
-                ).split()
-            )
+                )
+                ids.update(listed.split())
+            return ids
         except (OSError, subprocess.SubprocessError):
             return None
 
@@ -207,19 +232,15 @@ def batch_cluster(placement: Placement, staging: Staging) -> Iterator[OnCluster]
         host = settings.host or (get_ip_interface(interface) if interface else socket.gethostname())
     except ValueError as error:
         raise JobError(f"the cluster: {error}") from error
-    security = Security.temporary()
+
     with writing(Path(home)):
         private = TemporaryDirectory(prefix="cluster-", dir=home, ignore_cleanup_errors=True)
     with (
         private as folder,
         own_scheduler(
-            dashboard=placement.dashboard, host=host, port=settings.port, security=security
+            Path(folder), dashboard=placement.dashboard, host=host, port=settings.port
         ) as client,
     ):
-        for name, text in (("key", security.tls_worker_key), ("cert", security.tls_worker_cert)):
-            with writing(path := Path(folder, name)):
-                path.touch(0o600)
-                path.write_text(text)
         keeper = _Batch(client, settings, kind, Path(folder))
         try:
             yield OnCluster(

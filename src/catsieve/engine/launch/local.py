@@ -33,6 +33,7 @@ class _Local(Keeper):
         self._workers = [_Worker(nursery.fork(address)) for _ in range(count)]
         self._restarts: list[float] = []
         self._overflowed, self._tended = False, 0.0
+        self.expected_workers = count
 
     def _is_well(self, worker: _Worker) -> bool:
         with suppress(psutil.NoSuchProcess):
@@ -78,7 +79,7 @@ def local_cluster(placement: Placement, tasks: int | None) -> Iterator[OnCluster
         raise JobError(
             f"a memory limit looks like 4GB, but got {placement.memory_limit}."
         ) from error
-    with own_scheduler(dashboard=placement.dashboard) as client:
+    with own_scheduler(placement.nursery.folder, dashboard=placement.dashboard) as client:
         try:
             keeper = _Local(placement.nursery, client.scheduler.address, count, limit)
             yield OnCluster(client, keeper, placement.wait)

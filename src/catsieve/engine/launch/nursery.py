@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
@@ -54,15 +55,22 @@ class Nursery:
         self._folder = TemporaryDirectory(prefix="catsieve-", ignore_cleanup_errors=True)
         self._log = os.path.join(self._folder.name, "log")
         self._process: subprocess.Popen[bytes] | None = None
+        self._lifeline = os.pipe()  # which nothing is written to: the workers wait for it to close
         self._launch()
         return self
+
+    @property
+    def folder(self) -> Path:
+        """Which only the run's owner can read."""
+        return Path(self._folder.name)
 
     def _launch(self) -> None:
         paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         program = [sys.executable, "-P", "-m", f"{__package__}.worker"]
         with open(self._log, "ab") as log:
             self._process = subprocess.Popen(
-                [*program, self._folder.name, *self._preload],
+                [*program, self._folder.name, str(self._lifeline[0]), *self._preload],
+                pass_fds=self._lifeline[:1],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -108,3 +116,5 @@ class Nursery:
     def __exit__(self, *error: object) -> None:
         self.stop()
         self._folder.cleanup()
+        for end in self._lifeline:
+            os.close(end)

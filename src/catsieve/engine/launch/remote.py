@@ -66,6 +66,8 @@ def _unwrapped(answer: tuple[bool, Any]) -> Any:
 class Keeper:
     """Whoever keeps the workers alive: for an existing cluster, someone else."""
 
+    expected_workers = 100  # how many there may come to be, which an existing cluster does not say
+
     def tend(self) -> None:
         """Replace lost workers, or raise if that is hopeless."""
 
@@ -84,6 +86,7 @@ class OnCluster:
         self.client, self._keeper, self._wait = client, keeper, WAIT if wait is None else wait
         self._address = client.scheduler.address
         self._polled, self._seen = 0.0, time.monotonic()
+        self.workers = keeper.expected_workers
 
     def _watch(self) -> list[str] | None:
         """Give up on a cluster that is gone. Return its running workers, if it was time to ask."""
@@ -93,7 +96,7 @@ class OnCluster:
         workers = self._running()
         self._polled = time.monotonic()
         if workers:
-            self._seen = self._polled
+            self._seen, self.workers = self._polled, max(self.workers, len(workers))
         elif self._polled > self._seen + self._wait:
             raise RunError(
                 f"the scheduler at {self._address} has had no running worker for {self._wait:g} s "
@@ -126,28 +129,26 @@ class OnCluster:
         return RunError(f"the scheduler at {self._address} has died or cannot be reached.")
 
     def check_workers(self, check: Callable[[Any], None]) -> None:
-        """Run a check on each worker, once there is one. Any that join later check their tasks."""
-        while not (workers := self._watch()):
-            time.sleep(0.1)
-        list(self.map(check, workers, lambda index, done: None, pinned=True))
+        """Run a check for each worker. Any that it misses, or that join later, check their tasks.
+
+        No check is tied to a worker, which may die, or waits for one: an adaptive cluster starts
+        workers only when it has tasks.
+        """
+        list(self.map(check, self._watch() or ["the first check"], lambda index, done: None))
 
     def map(
         self,
         function: Callable[[Any], _T],
         items: Sequence[Any],
         report: Callable[[int, int], None],
-        *,
-        pinned: bool = False,
     ) -> Iterator[tuple[int, _T]]:
         # A key that repeats can be answered from an earlier run, on files since rewritten.
         token, work, run = f"catsieve-{os.urandom(16).hex()}", pickle.dumps(function), _portable()
 
         def submit(index: int) -> Any:
-            pinning = {"workers": [items[index]], "allow_other_workers": True} if pinned else {}
+
             arguments = identity(), work, pickle.dumps(items[index]), token, index
-            return self.client.submit(
-                run, *arguments, key=f"{token}-{index}", priority=-index, **pinning
-            )
+            return self.client.submit(run, *arguments, key=f"{token}-{index}", priority=-index)
 
         if not items:
             return

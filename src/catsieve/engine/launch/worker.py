@@ -3,12 +3,12 @@
 import asyncio
 import gc
 import os
-import select
 import shutil
 import signal
 import sys
 import threading
 import traceback
+from pathlib import Path
 from typing import NoReturn
 
 from catsieve.engine.launch.nursery import KERNELS, LOOPBACK, NO_HTTP, QUIET
@@ -16,9 +16,7 @@ from catsieve.engine.launch.nursery import KERNELS, LOOPBACK, NO_HTTP, QUIET
 
 def _end_all(folder: str) -> None:
     """Wait until the run has gone, even by SIGKILL, and follow it."""
-    watch = select.poll()
-    watch.register(sys.stdin, select.POLLHUP)
-    watch.poll()
+    os.read(int(sys.argv[2]), 1)  # a pipe that only the run holds open
     shutil.rmtree(folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
@@ -26,10 +24,14 @@ def _end_all(folder: str) -> None:
 async def _serve(address: str, folder: str) -> None:
     from distributed import Worker
 
+    from catsieve.engine.launch.keys import security_of
+
     worker = Worker(
         address,
         nthreads=1,
         host=LOOPBACK,
+        protocol="tls",
+        security=security_of(Path(folder)),
         dashboard=False,
         dashboard_address=f"{LOOPBACK}:0",
         local_directory=folder,
@@ -60,14 +62,8 @@ def main() -> None:
 
     from catsieve.engine.launch import warm
 
-    warm.modules(sys.argv[2:])
-    dask.config.set(
-        {
-            **NO_HTTP,
-            **QUIET,
-            "distributed.comm.require-encryption": False,
-        }
-    )
+    warm.modules([f"{__package__}.keys", *sys.argv[3:]])
+    dask.config.set({**NO_HTTP, **QUIET})
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the system reaps the workers
     for line in map(str.strip, sys.stdin):
         if line == KERNELS:

@@ -120,7 +120,7 @@ class Argus(Shape):
 
     def starts(self, guess: Guess) -> list[float]:
         return [
-            self.high + (self.high - self.low) / 100,
+            min(self.high, guess.top) + (self.high - self.low) / 100,
             self.high / (self.low - self.high) / 4,
             0.5,
         ]

@@ -1,5 +1,6 @@
 """What every shape does. One that has no closed forms gives only `curve`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -19,6 +20,7 @@ class Guess:
     centre: float
     width: float
     slope: float
+    top: float = math.inf  # of the rows, but for a few strays
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class PeakPlace:
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def panels(low: float, high: float, count: int) -> tuple[Floats, Floats]:
     """Return the points and weights of Gauss's rule, repeated on `count` equal panels."""
     half = (high - low) / count / 2

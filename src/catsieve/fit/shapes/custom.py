@@ -1,5 +1,6 @@
 """Shapes that users make: from points, from a formula, or from other shapes."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +12,8 @@ from catsieve.arrays import Floats
 from catsieve.fit.parameters import Parameter, Role
 from catsieve.fit.shapes.backgrounds import Exponential
 from catsieve.fit.shapes.base import BINS, Guess, PeakPlace, Shape, panels
+
+_FEW_PANELS = 64
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,27 @@ class Formula(Shape):
 
     def curve(self, x: Floats, values: Floats) -> Floats:
         return np.maximum(self._raw(x, values), 0)
+
+    def _area_on(self, count: int, values: Floats) -> float:
+        x, weights = panels(self.low, self.high, count)
+        return float(np.sum(self.curve(x, values) * weights))
+
+    @cached_property
+    def _starts_smooth(self) -> bool:
+        """Whether few points give its area at its start, and so miss no narrow peak."""
+        start = np.array(list(self.given.values()), float)
+        return math.isclose(
+            self._area_on(_FEW_PANELS, start), Shape.area(self, start), rel_tol=1e-12
+        )
+
+    def area(self, values: Floats) -> float:
+        if self._starts_smooth:
+            rough, finer = (
+                self._area_on(count, values) for count in (_FEW_PANELS - 23, _FEW_PANELS)
+            )
+            if math.isclose(rough, finer, rel_tol=1e-13):
+                return finer
+        return super().area(values)
 
     def starts(self, guess: Guess) -> list[float]:
         return list(self.given.values())

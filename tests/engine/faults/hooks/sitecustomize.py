@@ -32,12 +32,12 @@ def act():
         os.kill(os.getpid(), getattr(signal, FAULT["do"]))
 
 
-def watched(scan, chunk, once=Scan._once):
+def watched(scan, chunk, report, once=Scan._once):
     name = type(scan.reductions[0]).__name__
     with (HOME / "tasks").open("a") as log:
         print(name, chunk.index, file=log)
     if (name, chunk.index) != (FAULT.get("in"), 5):
-        return once(scan, chunk)
+        return once(scan, chunk, report)
 
     class Midway:
         index = chunk.index
@@ -46,13 +46,13 @@ def watched(scan, chunk, once=Scan._once):
             yield from chunk.batches(*needs)
             act()
 
-    return once(scan, Midway())
+    return once(scan, Midway(), report)
 
 
-def merge(staging, shard, plain=shards.merge):
+def merge(staging, folder, shard, plain=shards.merge):
     if (FAULT.get("in"), shard.index) == ("Merge", 1):
         act()
-    return plain(staging, shard)
+    return plain(staging, folder, shard)
 
 
 def counted(move, moves=iter(range(10**6))):  # noqa: B008
