@@ -76,6 +76,8 @@ unbracketed = forms(
     *("{a} + {b} % 2 = 2", "{a} - {b} % 3 * {a}", "{a} * {b} % 3 + {a}", "{a} % 2 - {b} % 3 < 1"),
     *("-{a} + {b} * {a} - {b}", "{a} + {b} / 4 * 2.5e0 - {a}", "NOT {a} < {b} OR flag AND {a} > 0"),
     *("round({a} * 25, -1)", "round({a} * 25e0, -2)", "trunc({a} * 1.26e0, 1)", "flag = 'True'"),
+    "{a} IN (0, 2, 10, 11, 12, 13, 14, 15, 16) OR x IN (1, 2, 10, 11, 12, 13, 14, 15, 16)",
+    "s NOT IN ('a', 'd', 'e', 'f', 'g', 'h', 'i', 'j', 'k')",
     a=operands,
     b=operands,
 )

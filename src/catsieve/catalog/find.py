@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache, partial
+from typing import Any
 
 from catsieve.catalog import hats, lakes
 from catsieve.catalog.files import (
@@ -32,17 +33,30 @@ def find(
     patterns: Sequence[str], folder: os.PathLike[str], format: str | None = None
 ) -> list[File]:
     files: dict[object, File] = {}
-    for pattern in patterns:
-        whole, table, search, paths = patiently(partial(_search, absolute(pattern, folder), format))
-        if not paths:
-            looking = "" if pattern.startswith(whole) else f", looking at {whole}"
-            raise JobError(f'"{pattern}" matches no catalog file{looking}.')
-        with ThreadPoolExecutor(16) as pool:
-            matched = list((pool.map if is_remote(whole) else map)(File.at, paths))
-        for file in matched:
-            key = search.store.identity(file.path), table
-            files.setdefault(key, replace(file, table=table, hats=search.hats_of(file.path)))
+    wholes = [absolute(pattern, folder) for pattern in patterns]
+    # A remote store is slow to answer, but answers many at once.
+    with ThreadPoolExecutor(16) as searches, ThreadPoolExecutor(16) as looks:
+        is_far = any(map(is_remote, wholes))
+        matching = partial(_matches, format, looks.map if is_far else map)
+        for matched in (searches.map if is_far else map)(matching, patterns, wholes):
+            for key, file in matched:
+                files.setdefault(key, file)
     return list(files.values())
+
+
+def _matches(format: str | None, each: Any, pattern: str, whole: str) -> list[tuple[object, File]]:
+    """Return the files of one pattern, each with what it shares with its other names."""
+    path, table, search, paths = patiently(partial(_search, whole, format))
+    if not paths:
+        looking = "" if pattern.startswith(path) else f", looking at {path}"
+        raise JobError(f'"{pattern}" matches no catalog file{looking}.')
+    return [
+        (
+            (search.store.identity(file.path), table),
+            replace(file, table=table, hats=search.hats_of(file.path)),
+        )
+        for file in each(File.at, paths)
+    ]
 
 
 def _search(whole: str, format: str | None) -> tuple[str, str, "_Search", list[str]]:

@@ -44,8 +44,10 @@ def add_to_histogram(
 ) -> None:
     """Add each component's Σw and Σw² by bin, and count the rows by bin and cell."""
     for row in range(len(bins)):
-        if (bin := bins[row]) >= 0:
-            rows[bin, cells[row]] += 1
+        at = bins[row]
+        if at >= 0:
+            rows[at, cells[row]] += 1
             for component in range(len(weights)):
-                contents[component, bin] += weights[component, row]
-                squares[component, bin] += weights[component, row] ** 2
+                weight = weights[component, row]
+                contents[component, at] += weight
+                squares[component, at] += weight * weight

@@ -26,7 +26,7 @@ from distributed.utils import get_ip_interface
 
 from catsieve.engine.launch.nursery import LOOPBACK, ONE_THREAD
 from catsieve.engine.launch.placement import Placement
-from catsieve.engine.launch.remote import Keeper, OnCluster
+from catsieve.engine.launch.remote import OnCluster, OwnKeeper
 from catsieve.engine.launch.scheduler import own_scheduler
 from catsieve.engine.launch.spec import ClusterFile
 from catsieve.errors import JobError, RunError, missing_extra, suggestion
@@ -121,7 +121,7 @@ class _Job:
     seen: float | None = None  # when one of its workers was last connected
 
 
-class _Batch(Keeper):
+class _Batch(OwnKeeper):
     def __init__(self, client: Client, settings: ClusterFile, kind: type, folder: Path) -> None:
         self._client, self._settings, self._kind, self._folder = client, settings, kind, folder
         self._jobs: dict[str, _Job] = {}

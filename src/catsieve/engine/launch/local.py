@@ -12,13 +12,14 @@ from distributed.system import MEMORY_LIMIT
 
 from catsieve.engine.launch.nursery import Nursery
 from catsieve.engine.launch.placement import Placement
-from catsieve.engine.launch.remote import Keeper, OnCluster
+from catsieve.engine.launch.remote import OnCluster, OwnKeeper
 from catsieve.engine.launch.scheduler import own_scheduler
 from catsieve.errors import JobError, RunError
 
 _RESTARTS = 20  # for each worker, within `_RESTART_SECONDS`
 _RESTART_SECONDS = 600
 _FROZEN_SECONDS = 3
+_STARTING_SECONDS = 1
 
 
 @dataclass
@@ -27,7 +28,7 @@ class _Worker:
     awake: float = field(default_factory=time.monotonic)
 
 
-class _Local(Keeper):
+class _Local(OwnKeeper):
     def __init__(self, nursery: Nursery, address: str, count: int, limit: int) -> None:
         self._nursery, self._address, self._limit = nursery, address, limit
         self._workers = [_Worker(nursery.fork(address)) for _ in range(count)]
@@ -82,6 +83,10 @@ def local_cluster(placement: Placement, tasks: int | None) -> Iterator[OnCluster
     with own_scheduler(placement.nursery.folder, dashboard=placement.dashboard) as client:
         try:
             keeper = _Local(placement.nursery, client.scheduler.address, count, limit)
+            # They start together, and the first to connect would get the tasks of all.
+            deadline = time.monotonic() + _STARTING_SECONDS
+            while len(client.cluster.scheduler.workers) < count and time.monotonic() < deadline:
+                time.sleep(0.002)
             yield OnCluster(client, keeper, placement.wait)
         finally:
             placement.nursery.stop()  # first, or the scheduler waits for their tasks

@@ -68,6 +68,11 @@ class Keeper:
 
     expected_workers = 100  # how many there may come to be, which an existing cluster does not say
 
+    @property
+    def in_flight(self) -> int:
+        """How many tasks to hand to the scheduler at once."""
+        return _IN_FLIGHT
+
     def tend(self) -> None:
         """Replace lost workers, or raise if that is hopeless."""
 
@@ -79,6 +84,13 @@ class Keeper:
         """Return what is known of why a task's workers died."""
         size = f"its limit of {format_bytes(limit)}" if limit else "memory"
         return f"The usual cause is that it needs more than {size}."
+
+
+class OwnKeeper(Keeper):
+    @property
+    def in_flight(self) -> int:
+        """One for each worker. Dask would queue a long task behind another while a worker idles."""
+        return self.expected_workers
 
 
 class OnCluster:
@@ -182,7 +194,7 @@ class OnCluster:
 
         try:
             while True:
-                for index in islice(waiting, _IN_FLIGHT - len(pending)):
+                for index in islice(waiting, max(self._keeper.in_flight - len(pending), 0)):
                     send(index)
                 if not pending:
                     return
