@@ -63,6 +63,8 @@ def test_the_tutorials(tmp_path, monkeypatch):
                 (tmp_path / "block.py").write_text(code)
                 known = runpy.run_path("block.py", known)
     assert known["corrected"] == pytest.approx(len(known["stars"]), rel=0.02)
+    metals = known["metals"].query("true > 50")
+    assert ((metals["count"] - metals["true"]).abs() < 3.5 * metals["error"]).all()
     assert known["naive"] < 0.7 * known["true"]
     assert known["sweighted"] == pytest.approx(known["true"], rel=0.01)
     assert known["stored"] == pytest.approx(known["sweighted"])

@@ -231,6 +231,34 @@ def prior(setup: Setup, rows: int = 400_000_000) -> None:
     )
 
 
+def _survey(catalog: Path) -> Path:
+    """Write every twentieth row of a catalog beside it."""
+    if not (path := Path(f"{catalog}.survey.parquet")).exists():
+        tables = (pq.ParquetFile(part).read() for part in sorted(catalog.rglob("*.parquet")))
+        pq.write_table(pa.concat_tables(t.take(np.arange(0, len(t), 20)) for t in tables), path)
+    return path
+
+
+def _race_join(setup: Setup, catalog: Path, how: dict, peer: str) -> None:
+    job = {"catalog": catalog, "join": {"t": {"catalog": _survey(catalog), **how}}}
+    ours = setup.job("join", job | {"selection": {"subsamples": {"seen": "t.found"}}})
+    race({"catsieve": ours, peer: setup.peer(peer, catalog)}, setup.rounds, catalog)
+    found = catsieve.open(setup.work / "join").subsample().table()["k"].item()
+    theirs = pq.read_table(setup.work / f"{peer}.parquet")["k"][0].as_py()
+    print(f"  Matches: {found:,} and {theirs:,}.")
+    np.testing.assert_allclose(found, theirs, rtol=1e-3)  # LSDB has no margins here
+
+
+def join(setup: Setup, rows: int = 100_000_000) -> None:
+    """A twentieth of the rows, joined by id."""
+    _race_join(setup, catalogs.stars(setup.data, rows)[0], {"column": "source_id"}, "duckdb_join")
+
+
+def crossmatch(setup: Setup, rows: int = 100_000_000) -> None:
+    """A twentieth of a HATS catalog's rows, joined by position."""
+    _race_join(setup, catalogs.hats(setup.data, rows)[0], {"within": "1 arcsec"}, "lsdb_crossmatch")
+
+
 def _points(count: int) -> tuple[SkyCoord, np.ndarray, np.ndarray]:
     rng = np.random.default_rng(0)
     dec = np.degrees(np.arcsin(rng.uniform(-1, 1, count)))
@@ -366,5 +394,5 @@ def workers(setup: Setup, rows: int = 40_000_000_000) -> None:
 
 
 _ALL = (cube, galactic, hats, subsamples, scaling, weights, shapes, fit, start, billion, workers)
-_MORE = (remote, text, skipping, prior, one_file, small_files, fine, queries)
+_MORE = (join, crossmatch, remote, text, skipping, prior, one_file, small_files, fine, queries)
 CASES = {case.__name__: case for case in (*_ALL, *_MORE)}

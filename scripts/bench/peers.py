@@ -113,6 +113,29 @@ def lsdb_cube(catalog: str, output: str) -> None:
     pd.DataFrame(parts).groupby("cell").sum().reset_index().to_parquet(output)
 
 
+def duckdb_join(catalog: str, output: str) -> None:
+    """Count the rows, and those whose id is in the table beside the catalog."""
+    import duckdb
+
+    query = f"""
+        SELECT count(*) AS n, count(t.source_id) AS k FROM read_parquet('{catalog}/*.parquet') c
+        LEFT JOIN (SELECT DISTINCT source_id FROM '{catalog}.survey.parquet') t USING (source_id)
+    """
+    duckdb.connect(config={"threads": 2}).sql(query).write_parquet(output)
+
+
+def lsdb_crossmatch(catalog: str, output: str) -> None:
+    import lsdb
+    import pandas as pd
+
+    table = pd.read_parquet(f"{catalog}.survey.parquet", columns=["ra", "dec"])
+    survey = lsdb.from_dataframe(table, margin_threshold=None)
+    stars = lsdb.open_catalog(catalog, columns=["ra", "dec"])
+    matched = survey.crossmatch(stars, radius_arcsec=1, suffix_method="all_columns")
+    counts = matched.map_partitions(lambda part: pd.DataFrame({"k": [len(part)]})).compute()
+    pd.DataFrame({"k": [counts["k"].sum()]}).to_parquet(output)
+
+
 def _read_masses(catalog: str):
     import pyarrow.parquet as pq
 

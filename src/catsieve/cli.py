@@ -213,6 +213,9 @@ def show(result: str, as_json: bool) -> None:
 )
 @click.option("--where", metavar="EXPRESSION", help="Use this cut in place of the job's.")
 @click.option("--interpolate", is_flag=True, help="Smooth between the centres of bins.")
+@click.option(
+    "--draw", type=int, metavar="SEED", help="Thin the rows at random, as the survey would."
+)
 @_level
 @_read
 @_placement

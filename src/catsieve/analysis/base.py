@@ -49,6 +49,7 @@ class Binding:
     where: Expression | None  # the job's
     columns: Mapping[str, str]  # the job's, which another catalog inherits
     earlier: Findings  # the `Work` of the sections before this one
+    sections: Mapping[str, Section]  # all of the job's
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ class Application:
     where: Expression | None  # in place of the job's
     level: float
     interpolate: bool
+    draw: int | None  # the seed
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,7 @@ class Analysis(ABC, Generic[S, R]):
     name: str  # its key in a job, and in `result.json`
     section_type: type[S]
     record_type: type[R]
+    gives_columns = False  # if so, it is bound before the job's `columns`, and is no job by itself
     unasked: S | None = None  # the section that it has if it runs though the job names none
 
     def is_called_for(self, earlier: Findings) -> bool:

@@ -40,6 +40,7 @@ def apply(
     read: Mapping[str, Any] | None = None,
     level: float = ONE_SIGMA,
     interpolate: bool = False,
+    draw: int | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     client: Any = None,
@@ -62,6 +63,7 @@ def apply(
         read: The settings of a job's `read` section.
         level: The probability within each interval.
         interpolate: Whether to smooth the probabilities between the centres of bins.
+        draw: A seed, with which `<subsample>_drawn` is true for each row with its probability.
         overwrite: Whether to compute again, and replace earlier output.
         workers, client, scheduler, cluster, memory_limit, wait, dashboard, progress: As for `run`.
 
@@ -80,7 +82,9 @@ def apply(
     stored, keep = as_result(result).stored, list(listed(keep))
     source = Input.of_command("apply", catalog, read)
     source.catalog.refuse_empty()
-    request = _Request(columns or {}, keep, where, checked_level(level), interpolate)
+    request = _Request(columns or {}, keep, where, checked_level(level), interpolate, draw)
+    if draw is not None and (not isinstance(draw, int) or draw < 0):
+        raise JobError(f"`draw` takes a seed, a whole number from 0, but got {draw!r}.")
     bind = partial(_bind, stored, request)
     bound = bind(source.catalog)
 
@@ -111,6 +115,7 @@ class _Request:
     where: str | None
     level: float
     interpolate: bool
+    draw: int | None
 
 
 def _annotators(stored: StoredResult, application: Application) -> list[Annotator]:
@@ -143,7 +148,9 @@ def _bind(
     binder.document = Document.of({}, "--where")
     where = binder.where(request.where, ())
     binder.document = Document.of(job.to_json(), f"the job of {stored.path}")
-    application = Application(binder, columns.keys(), where, request.level, request.interpolate)
+    application = Application(
+        binder, columns.keys(), where, request.level, request.interpolate, request.draw
+    )
     annotators = _annotators(stored, application)
     names = Counter(name for annotator in annotators for name in annotator.names)
     if twice := [name for name, count in names.items() if count > 1]:

@@ -33,8 +33,8 @@ class Job(Section):
         return [analysis for analysis in ANALYSES if analysis.name in self.sections]
 
     def check(self) -> None:
-        if not self.sections:
-            *others, last = (f"`{analysis.name}`" for analysis in ANALYSES)
+        if all(analysis.gives_columns for analysis in self.analyses):
+            *others, last = (f"`{a.name}`" for a in ANALYSES if not a.gives_columns)
             raise problem(f"a job needs {', '.join(others)} or {last}.")
         for analysis in self.analyses:
             analysis.check(self.sections[analysis.name], self.sections)

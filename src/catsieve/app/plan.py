@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from catsieve.analysis.base import Binding, Findings, Work
@@ -36,6 +36,7 @@ class Input:
         if isinstance(given, str | os.PathLike):
             given = [given]
         if not isinstance(given, list | tuple):
+            given = memory.without_wrapper(given)
             return cls(Catalog([memory.outline(given)]), table=given)
         with document.at("catalog"):
             if not given:
@@ -134,10 +135,13 @@ def make_plan(source: JobLike, output: PathLike | None = None, catalog: Any = No
 
 
 def bind(document: Document, job: Job, catalog: Catalog) -> dict[str, Work[Any]]:
-    binder = Binder(document, catalog, job.columns)
-    binding = Binding(binder, binder.where(job.where, ("where",)), job.columns, Findings())
-    works = {}
-    for analysis in ANALYSES:
+    binder = Binder(document, catalog, {})
+    binding, works = Binding(binder, None, job.columns, Findings(), job.sections), {}
+    for analysis in (analysis for analysis in job.analyses if analysis.gives_columns):
+        works[analysis.name] = analysis.bind(job.sections[analysis.name], binding)
+    binder.define(job.columns)
+    binding = replace(binding, where=binder.where(job.where, ("where",)))
+    for analysis in (analysis for analysis in ANALYSES if not analysis.gives_columns):
         if analysis.name in job.sections or analysis.is_called_for(binding.earlier):
             section = job.sections.get(analysis.name, analysis.unasked)
             works[analysis.name] = analysis.bind(section, binding)

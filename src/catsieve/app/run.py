@@ -5,7 +5,7 @@ from functools import cache, partial
 from importlib import metadata
 from typing import Any
 
-from catsieve.analysis.base import Findings, Run
+from catsieve.analysis.base import Findings, Run, Work
 from catsieve.app import result
 from catsieve.app.copying import copied
 from catsieve.app.plan import Plan, bind, make_plan
@@ -131,7 +131,8 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
     run = Run(engine, staging, catalog, catalog.warnings[:10], Findings())
     started = {name: work.start(run) for name, work in works.items()}
     reductions = [reduction for pending in started.values() for reduction in pending.reductions]
-    totals = engine.scan(next(iter(works.values())).scan_title, reductions, catalog.chunks)
+    title = max((work.scan_title for work in works.values()), key=lambda t: t != Work.scan_title)
+    totals = engine.scan(title, reductions, catalog.chunks)
     records = {name: pending.finish(totals).model_dump() for name, pending in started.items()}
     return ResultRecord(
         job=plan.job.resolved().to_json(),

@@ -58,7 +58,11 @@ class Binder:
     def __init__(self, document: Document, catalog: Catalog, columns: Mapping[str, str]) -> None:
         self.document, self.catalog = document, catalog
         self.scope = Scope(catalog.columns, catalog.sources[0].hint)
-        self.defined = list(columns)
+        self.defined: list[str] = []
+        self.define(columns)
+
+    def define(self, columns: Mapping[str, str]) -> None:
+        self.defined += columns
         for name, text in columns.items():
             self.scope.define(name, self.expression(text, ("columns", name)))
 

@@ -26,6 +26,11 @@ def is_partitioned(table: Any) -> bool:
     return _is(table, "dask.dataframe", "DataFrame")
 
 
+def without_wrapper(table: Any) -> Any:
+    """Return an LSDB catalog as its Dask DataFrame, and any other table as it is."""
+    return table.to_dask_dataframe() if hasattr(table, "hc_structure") else table
+
+
 def _blank(frame: Any) -> Any:
     """Return a pandas DataFrame with the names of a Dask one's columns and index, and no rows."""
     import pandas as pd

@@ -7,18 +7,8 @@ import numpy as np
 
 from catsieve.arrays import Floats, Ints, read_only
 from catsieve.cube.codes import MISSING, UNDECIDED
+from catsieve.expression.sphere import TO_GALACTIC
 from catsieve.expression.values import Values
-
-GAIA_ORDER = 12  # a Gaia id is its order-12 pixel times 2³⁵, plus a running number
-
-# ICRS to Galactic, as astropy defines it.
-_TO_GALACTIC = np.array(
-    [
-        [-0.05487565771259163, -0.8734370519556159, -0.48383507361671546],
-        [0.4941094371927268, -0.44482972122329517, 0.7469821839866676],
-        [-0.8676661375596576, -0.19807633727300059, 0.45598381368730156],
-    ]
-)
 
 
 @dataclass(frozen=True)
@@ -39,7 +29,7 @@ class Sky:
     def _pixels(self, longitude: Floats, latitude: Floats, *, rotate: bool) -> Ints:
         from catsieve.cube.pixels import nested
 
-        pixels = nested(longitude, latitude, _TO_GALACTIC if rotate else np.eye(3), self.order)
+        pixels = nested(longitude, latitude, TO_GALACTIC if rotate else np.eye(3), self.order)
         if (close := pixels == UNDECIDED).any():
             pixels[close] = self._by_healpy(longitude[close], latitude[close], rotate=rotate)
         return pixels
@@ -52,7 +42,7 @@ class Sky:
             ring = np.cos(delta)
             x, y, z = ring * np.cos(phi), ring * np.sin(phi), np.sin(delta)
             # Not a matrix product, whose rounding depends on the size of the batch.
-            turned = [a * x + b * y + c * z for a, b, c in _TO_GALACTIC]
+            turned = [a * x + b * y + c * z for a, b, c in TO_GALACTIC]
             return healpy.vec2pix(2**self.order, *turned, nest=True)
         return healpy.ang2pix(2**self.order, longitude, latitude, nest=True, lonlat=True)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 
 from catsieve.arrays import Floats
-from catsieve.cube.sky import GAIA_ORDER
+from catsieve.expression.sphere import GAIA_ORDER
 
 
 def rvs_probability(g: Floats, colour: Floats, dec: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """What all the figures share."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,38 @@ def lay_out(side: Any, axis: Axis, unit: str | None = None) -> Floats:
     return drawn
 
 
-def scale(name: str, empty: str = EMPTY) -> Any:
+def scale(name: Any, empty: str = EMPTY) -> Any:
     from matplotlib import colormaps
 
-    return colormaps[name].with_extremes(bad=empty)
+    return colormaps.get_cmap(name).with_extremes(bad=empty)
+
+
+def span_of_shares(shares: Any) -> tuple[float, float]:
+    """Return round ends for a scale of probabilities: 0 and 1, unless they fill little of that."""
+    from matplotlib.ticker import MaxNLocator
+
+    known = np.clip(shares[np.isfinite(shares)], 0, 1)
+    if not len(known) or np.ptp(ends := np.quantile(known, [0.002, 0.998])) > 0.5:
+        return 0, 1
+    # A nearly even map should look even, and not be stretched until its noise fills the scale.
+    margin = max(0.2 * min(ends.mean(), 1 - ends.mean()) - np.ptp(ends) / 2, 1e-9)
+    ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(ends[0] - margin, ends[1] + margin)
+    return max(ticks[0], 0), min(ticks[-1], 1)
+
+
+@dataclass(frozen=True)
+class Colours:
+    """What a user asked of a colour scale."""
+
+    vmin: float | None = None
+    vmax: float | None = None
+    cmap: Any = None
+
+    def look(self, name: str, span: tuple[float, float], *, log: bool = False) -> dict[str, Any]:
+        """Return matplotlib's arguments, given the defaults."""
+        from matplotlib import colors
+
+        low = span[0] if self.vmin is None else self.vmin
+        high = span[1] if self.vmax is None else self.vmax
+        norm = (colors.LogNorm if log else colors.Normalize)(low, high)
+        return {"cmap": scale(self.cmap or name), "norm": norm}

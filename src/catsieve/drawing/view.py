@@ -15,6 +15,7 @@ from catsieve.arrays import Floats, Ints
 from catsieve.cube.sharded import ShardedCube
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError
+from catsieve.expression.sphere import TO_GALACTIC
 
 _SMALL = np.radians(25)  # the radius of a field that gets a zoomed view
 _HEIGHT = 400
@@ -38,10 +39,12 @@ class View:
     reach: float | None = None  # from the centre to the side of a zoomed view, in the plane
 
     @classmethod
-    def of(cls, cube: ShardedCube, zoom: bool | None = None) -> "View":
+    def of(cls, cube: ShardedCube, zoom: bool | None = None, frame: str | None = None) -> "View":
         """Return the view that suits the cube's occupied pixels, unless `zoom` says which."""
         if (sky := cube.grid.sky) is None:
             raise JobError("this result has no `sky`.")
+        if (frame := (frame or sky.frame).lower()) not in ("icrs", "galactic"):
+            raise JobError(f'the frame is "icrs" or "galactic", but got "{frame}".')
         pixels = np.empty(0, np.int64)
         for shard in cube if zoom is not False else ():
             occupied = np.unique(shard.keys // cube.grid.bins)
@@ -49,16 +52,18 @@ class View:
                 [pixels, occupied[:: len(occupied) // 5_000 + 1], occupied[-1:]]
             )
         if not len(pixels):
-            return cls(sky.frame)
+            return cls(frame)
         vectors = np.array(healpy.pix2vec(2**sky.order, pixels, nest=True))
+        if frame != sky.frame:
+            vectors = (TO_GALACTIC if frame == "galactic" else TO_GALACTIC.T) @ vectors
         middle = vectors.mean(axis=1) + 1e-12
         middle /= np.linalg.norm(middle)
         radius = 2 * np.arcsin(np.linalg.norm(vectors.T - middle, axis=1).max() / 2)
         radius += 1.2 * healpy.max_pixrad(2**sky.order)
         if radius > _SMALL and not zoom:
-            return cls(sky.frame)
+            return cls(frame)
         longitude, latitude = (float(angle[0]) for angle in healpy.vec2ang(middle, lonlat=True))
-        return cls(sky.frame, (longitude, latitude), float(np.tan(min(1.05 * radius, 1))))
+        return cls(frame, (longitude, latitude), float(np.tan(min(1.05 * radius, 1))))
 
     @property
     def names(self) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from catsieve.errors import DataError, JobError
+from catsieve.expression import sphere
 from catsieve.expression.angles import sexagesimal
 from catsieve.expression.values import NULL, Values, masked
 
@@ -275,9 +276,14 @@ FUNCTIONS: dict[str, Operation] = {
     "cosh": _unary(np.cosh),
     "cot": _unary(lambda x: 1 / np.tan(x)),
     "degrees": _unary(np.degrees),
+    "distance": Operation(partial(_real, sphere.distance), NUMBERS, 4, 4),
     "exp": _unary(np.exp),
     "floor": Operation(partial(_whole, np.floor)),
+    "gaia_healpix_index": _binary(sphere.gaia_pixel, "iu"),
+    "gal_b": _binary(partial(_real, sphere.galactic_latitude)),
+    "gal_l": _binary(partial(_real, sphere.galactic_longitude)),
     "greatest": Operation(partial(_extreme, np.greater), NUMBERS, 1, math.inf, takes_null=True),
+    "if_then_else": Operation(_case, _ANY, 3, 3, takes_null=True),
     "least": Operation(partial(_extreme, np.less), NUMBERS, 1, math.inf, takes_null=True),
     "ln": _unary(np.log),
     "log10": _unary(np.log10),

@@ -159,6 +159,12 @@ def _convert(node: Any, resolve: Resolver) -> Expression:
             return Within.of(_convert(node.this, resolve), node.expression.name)
         case exp.Anonymous() if node.name.lower() == "length" and len(node.expressions) == 1:
             return Within.of(_convert(node.expressions[0], resolve), length=True)
+        case exp.Anonymous() if node.name.lower() == "contains":
+            point, (*centre, radius) = _shapes(node, point=2, circle=3)
+            return Call("<=", call("distance", *point, *centre), _convert(radius, resolve))
+        case exp.Anonymous() if node.name.lower() == "distance" and len(node.expressions) == 2:
+            first, second = _shapes(node, point=2)
+            return call("distance", *first, *second)
         case exp.Anonymous():
             return call(_function(node), *node.expressions)
         case _ if type(node) in _UNARY:
@@ -172,6 +178,22 @@ def _convert(node: Any, resolve: Resolver) -> Expression:
                 '1000.5, and a name with spaces in "double quotes".'
             )
     raise JobError(f"`{node.sql()}` is not supported in an expression.")
+
+
+def _shapes(node: exp.Anonymous, **sizes: int) -> list[list[Any]]:
+    """Return the numbers of the two arguments of ADQL's CONTAINS or DISTANCE."""
+    names, shapes = [*sizes, *sizes][:2], []
+    for name, shape in zip(names, node.expressions, strict=False):
+        given = shape.expressions if isinstance(shape, exp.Anonymous) else []
+        has_frame = bool(given) and given[0].is_string and given[0].this.upper() in ("ICRS", "")
+        if shape.name.lower() == name and len(given) - has_frame == sizes[name]:
+            shapes.append(given[has_frame:])
+    if len(shapes) != 2 or len(node.expressions) != 2:
+        raise JobError(
+            "write `CONTAINS(POINT(ra, dec), CIRCLE(ra0, dec0, radius))` or "
+            "`DISTANCE(POINT(ra, dec), POINT(ra0, dec0))`, in ICRS."
+        )
+    return shapes
 
 
 def _literal(node: Any) -> bool | float | str | None:

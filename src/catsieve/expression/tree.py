@@ -138,6 +138,11 @@ def walk(expression: Expression, skip: Collection[str] = ()) -> Iterator[Express
                 waiting += node.arguments
 
 
+def is_made_of(expression: Expression, *kinds: type) -> bool:
+    """Say whether it has only calls, literals and these kinds of node. With none, a constant."""
+    return all(isinstance(node, (Call, Literal, *kinds)) for node in walk(expression))
+
+
 def columns_of(expressions: Iterable[Expression | None]) -> list[str]:
     """Return the catalog's columns that these expressions read."""
     return sorted({name for expression in expressions if expression for name in expression.columns})

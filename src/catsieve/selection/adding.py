@@ -40,6 +40,7 @@ def added(first: CellMap, second: CellMap) -> CellMap:
         second.units | first.units,
         first.origins | second.origins,
         first.definition or second.definition,
+        first.footprint,
     )
 
 
@@ -54,6 +55,8 @@ def _refuse_unlike(first: CellMap, second: CellMap) -> None:
         raise JobError(
             f"the grids differ, in frame, order or edges: ({first.grid}) and ({second.grid})."
         )
+    if first.footprint != second.footprint:
+        raise JobError("the two have different footprints.")
     for name in first.units.keys() & second.units.keys():
         if conflict(ours := first.units[name], theirs := second.units[name]):
             raise JobError(f'"{name}" is in {ours} in one, and {theirs} in the other.')

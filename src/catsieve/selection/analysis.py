@@ -13,6 +13,7 @@ from catsieve.selection.beta import ONE_SIGMA
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.columns import WEIGHT_SUMS, stored_names
 from catsieve.selection.efficiency import WeightSums
+from catsieve.selection.footprint import Footprint
 from catsieve.selection.record import EfficiencyRecord, IdListRecord, SelectionRecord
 from catsieve.selection.run import SelectionWork
 from catsieve.selection.spec import BetaPrior, Prior, SelectionSection
@@ -22,6 +23,11 @@ from catsieve.text import aligned, plural
 _ROWS_TO_VALIDATE = 100
 
 _Stored = Stored[SelectionSection, SelectionRecord]
+
+
+def _footprint(stored: _Stored) -> Footprint | None:
+    file = stored.record.footprint
+    return Footprint.from_bytes(file.read(stored.folder)) if file else None
 
 
 def stored_maps(stored: _Stored) -> dict[str, CellMap]:
@@ -36,6 +42,7 @@ def stored_maps(stored: _Stored) -> dict[str, CellMap]:
             record.units,
             origins,
             definition_of(stored.section, name, stored.columns),
+            _footprint(stored),
         )
         for name, estimator in stored_estimators(stored.section, record, stored.folder)
     }
@@ -58,7 +65,9 @@ class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
             name: estimator.prepared()
             for name, estimator in stored_estimators(stored.section, stored.record, stored.folder)
         }
-        return ProbabilityAnnotator.of(stored.section, stored.where, estimators, application)
+        return ProbabilityAnnotator.of(
+            stored.section, stored.where, estimators, _footprint(stored), application
+        )
 
     def summary(self, stored: _Stored) -> list[str]:
         section, record, grid = stored.section, stored.record, stored.section.grid()

@@ -1,5 +1,6 @@
 """Giving the rows of another catalog their probabilities."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from catsieve.analysis.base import Annotations, Annotator, Application
-from catsieve.arrays import Ints
+from catsieve.arrays import Floats, Ints
 from catsieve.cube.axes import Bins
 from catsieve.cube.codes import OUTSIDE
 from catsieve.expression.tree import Expression, Rows, columns_of
 from catsieve.expression.values import NULL, Values, to_arrow
 from catsieve.selection.bind import bind_locator
 from catsieve.selection.estimators import STATUSES, Estimator
+from catsieve.selection.footprint import Footprint
 from catsieve.selection.interpolation import interpolated, logit_shifts
 from catsieve.selection.locator import Locator
 from catsieve.selection.spec import SelectionSection
@@ -31,6 +33,7 @@ class ProbabilityAnnotator(Annotator):
     estimators: Mapping[str, Estimator]  # by subsample
     level: float
     interpolate: bool
+    seed: int | None  # if rows are to be drawn
 
     @classmethod
     def of(
@@ -38,6 +41,7 @@ class ProbabilityAnnotator(Annotator):
         section: SelectionSection,
         where: str | None,
         estimators: Mapping[str, Estimator],
+        footprint: Footprint | None,
         application: Application,
     ) -> Self:
         binder, sky = application.binder, section.sky
@@ -50,17 +54,19 @@ class ProbabilityAnnotator(Annotator):
         if where and not binder.knows(where):
             where, unused = None, where
         return cls(
-            bind_locator(binder, section),
+            bind_locator(binder, section, footprint),
             application.where or binder.where(where, ("where",)),
             None if application.where else unused,
             estimators,
             application.level,
             application.interpolate,
+            application.draw,
         )
 
     @property
     def names(self) -> list[str]:
-        return [f"{name}_{suffix}" for name in self.estimators for suffix in _SUFFIXES]
+        suffixes = _SUFFIXES + ("drawn",) * (self.seed is not None)
+        return [f"{name}_{suffix}" for name in self.estimators for suffix in suffixes]
 
     @property
     def expressions(self) -> list[Expression | None]:
@@ -91,6 +97,9 @@ class ProbabilityAnnotator(Annotator):
                 if suffix == "status":
                     array = pa.DictionaryArray.from_arrays(array, list(_STATUSES))
                 columns[f"{name}_{suffix}"] = array
+            if self.seed is not None:
+                chances = np.concatenate([_uniform(self.seed, name, rows) for rows in batches])
+                columns[f"{name}_drawn"] = pa.array(chances < by_row["mean"])
             counts.append(np.bincount(by_row["status"], minlength=len(_STATUSES)))
         return Annotations(columns, np.array(counts))
 
@@ -114,3 +123,10 @@ class ProbabilityAnnotator(Annotator):
             words = (f"{n:,} {status}" for n, status in zip(by_status, _STATUSES, strict=True) if n)
             notes.append(f"{name}: {', '.join(words)}")
         return notes
+
+
+def _uniform(seed: int, subsample: str, rows: Rows) -> Floats:
+    """Return a random number for each row, which depends only on its file and its place there."""
+    names = (zlib.crc32(text.encode(errors="replace")) for text in (subsample, rows.file))
+    bits = np.random.PCG64([seed, *names]).advance(rows.start)
+    return np.random.Generator(bits).random(rows.length)

@@ -1,38 +1,34 @@
 """Binding a selection's grid: which expressions give each row its pixel and its bins."""
 
-import math
-
 import numpy as np
 
-from catsieve.arrays import Floats
 from catsieve.binding.binder import Binder, tried
-from catsieve.catalog import frames
+from catsieve.binding.positions import bind_position
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.glance import extent
-from catsieve.catalog.source import fact
-from catsieve.catalog.units import degrees_per
 from catsieve.errors import JobError
-from catsieve.expression.tree import Call, Column, Expression, Literal, walk
-from catsieve.expression.values import Values
+from catsieve.expression.tree import Column, Expression
+from catsieve.selection.footprint import Footprint
 from catsieve.selection.locator import FromIndex, FromPosition, Locator
 from catsieve.selection.spec import SelectionSection, SkySection
-from catsieve.spec.base import Keys
 
 _KEYS = ("selection", "sky")
-_FEWEST_POSITIONS = 20  # from which to judge their unit
+
 _LEAST_GAIA_ID = 2**32
 _IDS_IN_A_PIXEL = 2**35  # of order 12, which holds a few hundred stars at the most
 
 
-def bind_locator(binder: Binder, section: SelectionSection) -> Locator:
+def bind_locator(binder: Binder, section: SelectionSection, footprint: Footprint | None) -> Locator:
     with binder.document.at("selection"):
         grid = section.grid()
-    place = _place(binder, section.sky) if section.sky else None
+    place = _place(binder, section.sky, footprint) if section.sky else None
     axes = [binder.column(a.name, ("selection", "axes", a.name), a.check) for a in grid.axes]
     return Locator(grid, place, tuple(axes))
 
 
-def _place(binder: Binder, sky: SkySection) -> FromPosition | FromIndex:
+def _place(
+    binder: Binder, sky: SkySection, footprint: Footprint | None
+) -> FromPosition | FromIndex:
     if sky.source_id:
         index = binder.expression(sky.source_id, (*_KEYS, "source_id"), FromIndex.check)
         if not are_gaia_ids(binder.catalog, index):
@@ -42,18 +38,19 @@ def _place(binder: Binder, sky: SkySection) -> FromPosition | FromIndex:
                 "`sky.ra` and `sky.dec`, or for `apply` add --column ra=ra."
             )
         return FromIndex(index, f"the Gaia ids in {sky.source_id}")
-    if sky.l and sky.b:
-        return _position(binder, sky, {"l": sky.l, "b": sky.b})
     hats, defined = binder.catalog.hats, {name.casefold() for name in binder.defined}
-    if hats is None or defined & {"ra", "dec"}:
-        return _position(binder, sky, {"ra": sky.ra or "ra", "dec": sky.dec or "dec"})
-    as_stored = not (sky.ra or sky.dec or defined & {n.casefold() for n in (hats.ra, hats.dec)})
-    indexed = hats.index in binder.catalog.columns and sky.order <= hats.order
-    if as_stored and indexed and sky.frame == "icrs":
-        with binder.document.at(*_KEYS):
-            index = tried(binder.catalog, Column(hats.index), FromIndex.check)
-        return FromIndex(index, f"the HATS index {hats.index}", 2 * hats.order)
-    return _position(binder, sky, {"ra": sky.ra or hats.ra, "dec": sky.dec or hats.dec})
+    usual = {"ra": "ra", "dec": "dec"}
+    if hats and not defined & {"ra", "dec"}:
+        usual = {"ra": hats.ra, "dec": hats.dec}
+        is_redefined = (
+            sky.ra or sky.dec or sky.l or defined & {n.casefold() for n in usual.values()}
+        )
+        indexed = hats.index in binder.catalog.columns and sky.order <= hats.order
+        if indexed and sky.frame == "icrs" and not (is_redefined or footprint):
+            with binder.document.at(*_KEYS):
+                index = tried(binder.catalog, Column(hats.index), FromIndex.check)
+            return FromIndex(index, f"the HATS index {hats.index}", 2 * hats.order)
+    return FromPosition(bind_position(binder, sky.coordinates(usual), _KEYS, sky.unit), footprint)
 
 
 def are_gaia_ids(catalog: Catalog, ids: Expression) -> bool:
@@ -62,103 +59,3 @@ def are_gaia_ids(catalog: Catalog, ids: Expression) -> bool:
         return True
     rows, ((least, greatest),) = seen
     return bool(greatest >= _LEAST_GAIA_ID and (rows < 2_000 or greatest == least))
-
-
-def _position(binder: Binder, sky: SkySection, texts: dict[str, str]) -> FromPosition:
-    """Bind the two coordinates, given the text of each by its key."""
-    (first_key, first), (second_key, second) = texts.items()
-    # The latitude has the unit of the longitude, unless that is hours.
-    units = sky.unit, "deg" if sky.unit == "hour" else sky.unit
-    longitude = _degrees(binder, first, (*_KEYS, first_key), units[0], is_hours=first_key == "ra")
-    latitude = _degrees(binder, second, (*_KEYS, second_key), units[1], is_hours=False)
-    with binder.document.at(*_KEYS, first_key):
-        frame = frames.GALACTIC if first_key == "l" else _frame(binder.catalog, longitude, latitude)
-        is_bare = isinstance(longitude, Column) and not binder.unit(longitude)
-        if sky.unit is None and is_bare:
-            _refuse_other_units(binder.catalog, longitude, latitude)
-    converted = f", converted from {frame}" if frame and first_key == "ra" else ""
-    return FromPosition(
-        longitude, latitude, f"the positions in {first} and {second}{converted}", frame
-    )
-
-
-def _frame(catalog: Catalog, ra: Expression, dec: Expression) -> str:
-    """Return the frame that the files state for a pair of equatorial coordinates."""
-    if ra.columns & dec.columns:  # the job converts them itself
-        return ""
-    stated = [{catalog.frame(name) for name in angle.columns} - {""} for angle in (ra, dec)]
-    if frames.GALACTIC in stated[0]:
-        raise JobError("this is a Galactic longitude. Give the columns as `sky.l` and `sky.b`.")
-    frame, *others = sorted((stated[0] | stated[1]) - {frames.GALACTIC}) or [""]
-    if others or not frames.is_convertible(frame):
-        listed = " and ".join([frame, *others])
-        raise JobError(f"the positions are in {listed}, which catsieve does not convert to ICRS.")
-    return frame
-
-
-def _refuse_other_units(catalog: Catalog, longitude: Expression, latitude: Expression) -> None:
-    """Refuse bare numbers that span just what the whole sky does in hours or radians."""
-
-    def are_degrees(ends: Floats) -> bool:
-        return bool(np.abs(ends[0]).max() > 24)
-
-    if not (seen := extent(catalog, [longitude, latitude], are_degrees)):
-        return
-    rows, ends = seen
-    (length, height), filled = np.ptp(ends, axis=1), 1 - max(0.01, 8 / rows)
-    in_radians = np.all(np.abs(ends).max(axis=1) <= np.array([2, 0.5]) * math.pi + 1e-6)
-    if rows >= _FEWEST_POSITIONS and in_radians and length > filled * 2 * math.pi and height > 1.5:
-        span, unit = "2π", "rad"
-    elif rows >= _FEWEST_POSITIONS and length > filled * 24 and length <= 24 and height > 60:
-        span, unit = "24", "hour"
-    else:
-        return
-    raise JobError(
-        f"these values have no unit, and fill a span of {span} as the whole sky would. "
-        f"Set `sky.unit` to {unit}, or to deg if they are degrees after all."
-    )
-
-
-def _number_or_text(values: Values) -> None:
-    values.require("iufU", "this")
-
-
-def _degrees(
-    binder: Binder, text: str, keys: Keys, given: str | None, *, is_hours: bool
-) -> Expression:
-    """Return a coordinate in degrees, from the unit that its column states or else the job."""
-    catalog, angle = binder.catalog, binder.expression(text, keys, _number_or_text)
-    with binder.document.at(*keys):
-        if any(rows[angle].kind == "U" for rows in catalog.blanks(angle.columns)):
-            if any(catalog.stated(name, "odd") for name in angle.columns):
-                tried(catalog, angle, lambda values: values.require("iuf", "this"))
-            unmarked = Literal(15 if is_hours and given != "deg" else 1)
-            return tried(catalog, Call("sexagesimal", angle, unmarked), None)
-        if not isinstance(angle, Column):
-            for node in walk(angle, skip=("degrees", "sin", "cos", "tan")):
-                unit = binder.unit(node)
-                if isinstance(node, Column) and (degrees_per(unit) or 1) > 1:
-                    raise JobError(
-                        f'"{node.name}" is in {unit}, so the unit of this expression is unclear. '
-                        "Name the column alone, which is converted, or put it inside degrees()."
-                    )
-        factor = (
-            _factor(catalog, angle, given)
-            if isinstance(angle, Column)
-            else degrees_per(given or "")
-        )
-    return angle if factor == 1 else Call("*", angle, Literal(factor))
-
-
-def _factor(catalog: Catalog, column: Column, given: str | None) -> float:
-    """Return the degrees in a column's unit."""
-    unit, name = catalog.unit(column.name), column.name
-    if (factor := degrees_per(unit or given or "")) is None:
-        raise JobError(
-            f'"{name}" is in {unit}, which is no unit of angle. Write an expression that gives '
-            f"degrees, such as `{name} * 1`."
-        )
-    bare = [file for file, form in catalog.fields(name).items() if not fact(form, "unit")]
-    if unit and bare and factor != degrees_per(given or ""):
-        raise JobError(f'"{name}" is in {unit} in some files, but has no unit in {bare[0]}.')
-    return factor

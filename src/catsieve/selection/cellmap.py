@@ -11,6 +11,7 @@ from catsieve.cube.grid import Grid
 from catsieve.cube.sharded import DerivedCube, Term
 from catsieve.selection import dense, regrid
 from catsieve.selection.estimators import STATUSES, Columns, Estimator
+from catsieve.selection.footprint import Footprint
 from catsieve.selection.points import locate_bin
 from catsieve.storage.record import RowCounts
 
@@ -26,6 +27,7 @@ class CellMap:
     units: dict[str, str] = field(default_factory=dict)  # of the axes whose files state one
     origins: frozenset[str] = frozenset()  # marks of the files that were counted
     definition: str = ""  # of a success, if that is known
+    footprint: Footprint | None = None
 
     @property
     def grid(self) -> Grid:

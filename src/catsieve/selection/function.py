@@ -9,7 +9,9 @@ import numpy as np
 from catsieve.arrays import Floats
 from catsieve.binding.arguments import in_unit
 from catsieve.cube.axes import Bins
+from catsieve.cube.codes import OUTSIDE
 from catsieve.cube.grid import Grid
+from catsieve.drawing.style import Colours
 from catsieve.errors import JobError
 from catsieve.selection import dense, regrid
 from catsieve.selection.adding import added
@@ -18,7 +20,7 @@ from catsieve.selection.cellmap import CellMap
 from catsieve.selection.correction import corrected
 from catsieve.selection.estimators import bayesian
 from catsieve.selection.interpolation import interpolated, logit_shifts, moved
-from catsieve.selection.points import Located, locate_points
+from catsieve.selection.points import Located, is_beyond, locate_points
 from catsieve.selection.spec import PriorChoice, prior_shapes
 from catsieve.selection.validation import Validation
 from catsieve.spec.axis import AxisSection
@@ -69,7 +71,11 @@ class SelectionFunction:
         return asdict(self.cells.counts) if self.cells.counts else {}
 
     def _locate(self, coords: Any, axes: Mapping[str, Any], *further: Any) -> Located:
-        return locate_points(self.grid, coords, axes, self.cells.units, *further)
+        points = locate_points(self.grid, coords, axes, self.cells.units, *further)
+        if self.cells.footprint and self.grid.sky:
+            beyond = np.broadcast_to(is_beyond(self.cells.footprint, coords), points.shape).ravel()
+            points.keys[beyond] = np.minimum(points.keys[beyond], OUTSIDE)
+        return points
 
     def query(self, coords: Any = None, /, *, interpolate: bool = False, **axes: Any) -> Any:
         """Return the probability at each point.
@@ -403,14 +409,27 @@ class SelectionFunction:
         return export(self.cells, path, format, dense.checked_level(level), overwrite=overwrite)
 
     def plot_sky(
-        self, quantity: str = "mean", /, *, ax: Any = None, zoom: bool | None = None, **axes: Any
+        self,
+        quantity: str = "mean",
+        /,
+        *,
+        ax: Any = None,
+        zoom: bool | None = None,
+        frame: str | None = None,
+        vmin: float | None = None,
+        vmax: float | None = None,
+        cmap: Any = None,
+        **axes: Any,
     ) -> Any:
         """Draw a map of the sky.
 
         Args:
-            quantity: "mean", "error" or "n".
+            quantity: "mean", "error", "n" or "k".
             ax: The matplotlib axes to draw on. The default is a new figure.
             zoom: Whether to show only the occupied field. The default is to, if it is small.
+            frame: "icrs" or "galactic". The default is that of the pixels.
+            vmin, vmax: The ends of the colour scale. By default they follow the data.
+            cmap: A matplotlib colour map, or its name.
             **axes: One value on an axis, which chooses the bin. An axis that is left out is summed.
 
         Returns:
@@ -419,9 +438,11 @@ class SelectionFunction:
         >>> sf.plot_sky(g=1).get_title()
         'rvs: 0 ≤ g < 2'
         """
+        from catsieve.drawing.view import View
         from catsieve.selection.plots.sky import plot_sky
 
-        return plot_sky(self.cells, quantity, ax, zoom, axes)
+        view = View.of(self.cells.estimator.cube, zoom, frame)
+        return plot_sky(self.cells, quantity, ax, view, axes, Colours(vmin, vmax, cmap))
 
     def plot_comparison(
         self,
@@ -451,7 +472,13 @@ class SelectionFunction:
         return plot_comparison(self.cells, other.cells, names, axes, ax)
 
     def plot_axis(
-        self, name: str, *, ax: Any = None, level: float = ONE_SIGMA, label: str | None = None
+        self,
+        name: str,
+        *,
+        ax: Any = None,
+        level: float = ONE_SIGMA,
+        label: str | None = None,
+        **axes: Any,
     ) -> Any:
         """Plot the estimate and its band along one axis, with all else summed.
 
@@ -460,6 +487,7 @@ class SelectionFunction:
             ax: The matplotlib axes to draw on. The default is a new figure.
             level: The probability within the band.
             label: For the legend. The default is the subsample's name.
+            **axes: One value on another axis, which chooses its bin instead of the sum.
 
         Returns:
             The axes.
@@ -469,14 +497,24 @@ class SelectionFunction:
         """
         from catsieve.selection.plots.bins import plot_axis
 
-        return plot_axis(self.cells, name, ax, dense.checked_level(level), label)
+        return plot_axis(self.cells, name, ax, dense.checked_level(level), label, axes)
 
-    def plot_plane(self, x: str, y: str, *, ax: Any = None) -> Any:
+    def plot_plane(
+        self,
+        x: str,
+        y: str,
+        *,
+        ax: Any = None,
+        vmin: float | None = None,
+        vmax: float | None = None,
+        cmap: Any = None,
+    ) -> Any:
         """Plot the estimate in the plane of two axes, with all else summed.
 
         Args:
             x: The axis that runs across.
             y: The axis that runs up.
+            vmin, vmax, cmap: As for `plot_sky`.
             ax: The matplotlib axes to draw on. The default is a new figure.
 
         Returns:
@@ -487,7 +525,7 @@ class SelectionFunction:
         """
         from catsieve.selection.plots.bins import plot_plane
 
-        return plot_plane(self.cells, x, y, ax)
+        return plot_plane(self.cells, x, y, ax, Colours(vmin, vmax, cmap))
 
     def __repr__(self) -> str:
         return f"<SelectionFunction {self.name}: {self.grid}>"

@@ -5,33 +5,39 @@ from dataclasses import dataclass
 import numpy as np
 
 from catsieve.arrays import Ints
-from catsieve.catalog.frames import to_icrs
-from catsieve.cube.codes import MISSING
+from catsieve.binding.positions import Position
+from catsieve.cube.codes import MISSING, OUTSIDE
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Values
+from catsieve.selection.footprint import Footprint
 
 GAIA_BITS = 59  # below a Gaia id's order-0 pixel
 
 
 @dataclass(frozen=True)
 class FromPosition:
-    ra: Expression
-    dec: Expression
-    origin: str  # for the result's record
-    frame: str = ""  # of the two, if that is not ICRS
+    position: Position
+    footprint: Footprint | None
+
+    @property
+    def origin(self) -> str:
+        return self.position.origin + ", within the footprint" * bool(self.footprint)
 
     @property
     def expressions(self) -> list[Expression]:
-        return [self.ra, self.dec]
+        return self.position.expressions
 
     def pixels(self, sky: Sky, rows: Rows) -> Ints:
-        position = rows.floats(self.ra), rows.floats(self.dec)
-        if self.frame == sky.frame:
-            return sky.from_own_frame(*position)
-        return sky.from_icrs(*(to_icrs(*position, self.frame) if self.frame else position))
+        if self.position.frame == sky.frame:
+            pixels = sky.from_own_frame(*self.position.stored(rows))
+        else:
+            pixels = sky.from_icrs(*self.position.icrs(rows))
+        if self.footprint:
+            pixels[self.footprint.excludes(*self.position.icrs(rows))] = OUTSIDE
+        return pixels
 
 
 @dataclass(frozen=True)

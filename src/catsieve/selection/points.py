@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from catsieve.arrays import Ints
+from catsieve.arrays import Bools, Ints
 from catsieve.binding.arguments import in_unit, values_of
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError, quoted
 from catsieve.expression.values import Values
+from catsieve.selection.footprint import Footprint
 
 
 def _pixels(sky: Sky, coords: Any) -> Ints:
@@ -28,6 +29,15 @@ def _pixels(sky: Sky, coords: Any) -> Ints:
     longitude, latitude = (values_of(angle.degree)[0].floats() for angle in (place.lon, place.lat))
     pixels = (sky.from_own_frame if same_frame else sky.from_icrs)(longitude, latitude)
     return pixels.reshape(coords.shape)
+
+
+def is_beyond(footprint: Footprint, coords: Any) -> Bools:
+    from astropy.coordinates import SkyCoord
+
+    with np.errstate(invalid="ignore"):
+        place = SkyCoord(coords).icrs.represent_as("unitspherical")
+    angles = (values_of(angle.degree)[0].floats() for angle in (place.lon, place.lat))
+    return footprint.excludes(*angles).reshape(coords.shape)
 
 
 def locate_bin(grid: Grid, given: Mapping[str, Any], units: Mapping[str, str]) -> int:

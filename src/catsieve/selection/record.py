@@ -41,5 +41,6 @@ class SelectionRecord(Record):
     shards: list[ShardRecord]
     priors: dict[str, CheckedFile]
     prior_dominates: dict[str, int]  # the rows in cells where it does
+    footprint: CheckedFile | None = None
     loadings: LoadingsRecord | None = None
     efficiencies: dict[str, EfficiencyRecord] | None = None  # by subsample; format 1 has none

@@ -17,6 +17,7 @@ from catsieve.selection.bind import bind_locator
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.columns import stored_names
 from catsieve.selection.estimators import STATUSES, Estimator
+from catsieve.selection.footprint import bind_footprint
 from catsieve.selection.passes import Count, Counted
 from catsieve.selection.record import EfficiencyRecord, LoadingsRecord, SelectionRecord, ShardRecord
 from catsieve.selection.spec import SelectionSection, prior_shapes
@@ -42,7 +43,10 @@ class SelectionWork(Work[SelectionRecord]):
         self._subsamples = [
             bind_subsample(binder, name, given) for name, given in section.subsamples.items()
         ]
-        self._locator = bind_locator(binder, section)
+        self._footprint, self._footprint_files = None, list[File]()
+        if section.sky and section.sky.footprint:
+            self._footprint, self._footprint_files = bind_footprint(binder, section.sky.footprint)
+        self._locator = bind_locator(binder, section, self._footprint)
         self._prepared: dict[str, Subsample] = {}
         self._has_sweights = bool(sweights and sweights.is_in(self._weight))
         if sweights and self._has_sweights:
@@ -85,7 +89,8 @@ class SelectionWork(Work[SelectionRecord]):
 
     @property
     def files(self) -> list[File]:
-        return [file for subsample in self._subsamples for file in subsample.files]
+        listed = [file for subsample in self._subsamples for file in subsample.files]
+        return listed + self._footprint_files
 
     def describe(self) -> list[str]:
         grid, place = self._locator.grid, self._locator.place
@@ -165,6 +170,9 @@ class SelectionWork(Work[SelectionRecord]):
                     f'the parent lacks {ids.lacking:,} of the {ids.distinct:,} ids of "{name}". '
                     f"They may be of another release, as Gaia DR2's differ from DR3's{cut}."
                 )
+        footprint = None
+        if self._footprint:
+            footprint = run.staging.store("footprint.npz", self._footprint.to_bytes())
         return SelectionRecord(
             rows=counted.rows,
             totals=counted.totals,
@@ -175,6 +183,7 @@ class SelectionWork(Work[SelectionRecord]):
             priors=priors,
             prior_dominates={name: pull.dominated for name, pull in pulls.items()},
             efficiencies={},
+            footprint=footprint,
         )
 
 

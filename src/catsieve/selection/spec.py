@@ -1,16 +1,19 @@
 """The `selection` section: the grid, the subsamples and the prior."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from catsieve.cube.grid import Grid, refuse_large
-from catsieve.cube.sky import GAIA_ORDER, Sky
+from catsieve.cube.sky import Sky
+from catsieve.expression.sphere import GAIA_ORDER
 from catsieve.selection.beta import FIXED_PRIORS
 from catsieve.selection.columns import WEIGHT_SUMS
 from catsieve.spec.axis import AxisSection
 from catsieve.spec.base import (
+    Angle,
     Name,
     Positive,
     Section,
@@ -31,6 +34,20 @@ DEFAULT_PRIOR = "hierarchical"
 NO_POSTERIOR = "weighted rows are not binomial trials, and a Beta posterior on them is too narrow."
 
 
+class FieldsSection(Section):
+    fields: Texts
+    radius: Angle
+    ra: Sql = "ra"
+    dec: Sql = "dec"
+    read: ReadSection | None = None
+
+
+FootprintSection = Annotated[
+    Annotated[str, Tag("MOC")] | Annotated[FieldsSection, Tag("circles")],
+    Discriminator(lambda given: "circles" if isinstance(given, dict | FieldsSection) else "MOC"),
+]
+
+
 class SkySection(Section):
     order: Annotated[Whole, Field(ge=0, le=29)]
     frame: Annotated[Literal["icrs", "galactic"], BeforeValidator(lowered)] = "icrs"
@@ -40,6 +57,13 @@ class SkySection(Section):
     b: Sql | None = None
     unit: Annotated[Literal["deg", "rad", "hour"], BeforeValidator(lowered)] | None = None
     source_id: Sql | None = None
+    footprint: FootprintSection | None = None
+
+    def coordinates(self, usual: Mapping[str, str]) -> dict[str, str]:
+        """Return the text of each coordinate by its key, given the usual `ra` and `dec`."""
+        if self.l and self.b:
+            return {"l": self.l, "b": self.b}
+        return {"ra": self.ra or usual["ra"], "dec": self.dec or usual["dec"]}
 
     def check(self) -> None:
         if (self.l or self.b) and (
@@ -50,6 +74,8 @@ class SkySection(Section):
             return
         if self.ra or self.dec:
             raise problem("give either `source_id`, or `ra` and `dec`.", "source_id")
+        if self.footprint:
+            raise problem("a footprint needs positions. Give `ra` and `dec`.", "source_id")
         if self.frame != "icrs":
             raise problem(
                 "a Gaia id holds an ICRS pixel. For Galactic pixels, remove `source_id` so that "

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from catsieve.arrays import Bools, Ints
+from catsieve.arrays import Bools
 from catsieve.binding.binder import Binder, condition, read_columns, refuse_padded, side_columns
+from catsieve.binding.ids import IdCheck, comparable, look_up
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
 from catsieve.errors import JobError
@@ -84,23 +84,13 @@ class IdList(Subsample):
 
     @classmethod
     def bind(cls, binder: Binder, name: str, section: IdsSection, keys: Keys) -> Self:
-        kinds: set[str] = set()
-
-        def check(values: Values) -> None:
-            if values.kind == "f":
-                raise JobError(
-                    "the ids are floats, which lose digits. Export them again as integers."
-                )
-            kinds.add(values.require("iuU", "an id").kind)
-            if "U" in kinds and kinds & {"i", "u"}:
-                raise JobError("the ids are text in one file, and numbers in another.")
-
+        check = IdCheck()
         catalog = binder.find(section.ids, section.read, keys)
         with binder.document.at(*keys):
             if catalog.counted and catalog.rows > MAX_IDS:
                 raise JobError(f"the list is past the limit of {MAX_IDS:,} ids.")
             (column,) = side_columns(catalog, [section.column], check)
-        unsigned = "u" in kinds
+        unsigned = "u" in check.kinds
         if section.match is None:
             parent_id = binder.column(section.column, (*keys, "column"), check)
         else:
@@ -119,7 +109,7 @@ class IdList(Subsample):
         parts, listed = [], 0
         for (values,) in read_columns(self.catalog, [self.column]):
             if values.data is not None:
-                ids, present = _comparable(values)
+                ids, present = comparable(values)
                 parts.append(ids[present])
                 if (listed := listed + len(parts[-1])) > MAX_IDS:
                     raise JobError(
@@ -131,7 +121,7 @@ class IdList(Subsample):
         parts.clear()
         ids.sort()
         prepared = SortedIds(self.name, self.expression, listed, self.unsigned)
-        _save(staging, prepared.path(staging), ids[np.concatenate([[True], ids[1:] != ids[:-1]])])
+        staging.save(prepared.path(staging), ids[np.concatenate([[True], ids[1:] != ids[:-1]])])
         return prepared
 
 
@@ -177,12 +167,12 @@ class _IdMatcher(Matcher):
         self._met = [np.empty(0, np.uint32)]
 
     def __call__(self, rows: Rows) -> Bools:
-        places, is_listed = _look_up(self._ids, rows[self.expression], rows.length)
+        places, is_listed = look_up(self._ids, rows[self.expression], rows.length)
         self._met.append(places[is_listed].astype(np.uint32))
         return is_listed
 
     def finish(self) -> list[Path]:
-        _save(self._staging, self._output, np.concatenate(self._met))
+        self._staging.save(self._output, np.concatenate(self._met))
         return [self._output]
 
 
@@ -193,25 +183,4 @@ class _IsListed(Expression):
 
     def evaluate(self, rows: Rows) -> Values:
         listed = np.load(self._path, mmap_mode="r")
-        return Values(_look_up(listed, rows[self._parent_id], rows.length)[1])
-
-
-def _look_up(listed: NDArray[Any], values: Values, length: int) -> tuple[Ints, Bools]:
-    """Return where each id is in a sorted list, and whether it is there at all."""
-    if values.data is None:
-        return np.zeros(length, np.int64), np.zeros(length, np.bool_)
-    ids, present = _comparable(values)
-    # In the list's own type, or NumPy would copy the list; the comparison sees the whole id.
-    places = np.minimum(np.searchsorted(listed, ids.astype(listed.dtype)), len(listed) - 1)
-    return places, (listed[places] == ids) & present
-
-
-def _comparable(values: Values) -> tuple[NDArray[Any], Bools]:
-    """Return ids as bytes or int64, in which an unsigned id keeps its bits, and which there are."""
-    ids = np.strings.encode(values.data) if values.kind == "U" else values.data.astype(np.int64)
-    return ids, np.broadcast_to(values.present(), len(ids))
-
-
-def _save(staging: Staging, path: Path, array: NDArray[Any]) -> None:
-    with staging.write(path) as draft, draft.open("wb") as file:
-        np.save(file, array)
+        return Values(look_up(listed, rows[self._parent_id], rows.length)[1])

@@ -100,6 +100,26 @@ def _name(value: str) -> str:
     return value
 
 
+def degrees_in(angle: str) -> float:
+    """Return the degrees in a text such as "1 arcsec"."""
+    from astropy.units import Quantity
+
+    try:
+        degrees = float(Quantity(angle).to_value("deg"))
+    except (TypeError, ValueError):
+        raise problem(
+            f'needs an angle with its unit, such as "1 arcsec", but got {angle}.'
+        ) from None
+    if not 0 < degrees <= 180:
+        raise problem(f"needs an angle above 0 and up to 180 deg, but got {angle}.")
+    return degrees
+
+
+def _angle(value: Any) -> str:
+    degrees_in(str(value))
+    return str(value)
+
+
 def lowered(value: Any) -> Any:
     """Let a keyword be written in any letter case."""
     return value.lower() if isinstance(value, str) else value
@@ -116,6 +136,7 @@ Positive = Annotated[Number, AfterValidator(_positive)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Range = Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_increasing)]
 Sql = Annotated[str, PlainValidator(_sql, str | bool | float)]
+Angle = Annotated[str, PlainValidator(_angle, str)]
 Name = Annotated[str, AfterValidator(_name)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(listed, str | list[str])]
 

@@ -7,6 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from catsieve.errors import JobError, RunError
 from catsieve.storage.record import CheckedFile
@@ -76,6 +80,10 @@ class Staging:
         with self.write(self.result / name) as draft:
             draft.write_bytes(data)
         return CheckedFile(file=name, crc32=zlib.crc32(data))
+
+    def save(self, path: Path, array: NDArray[Any]) -> None:
+        with self.write(path) as draft, draft.open("wb") as file:
+            np.save(file, array)
 
     def settle(self, draft: Path, path: Path) -> None:
         """Give a complete draft its name."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from catsieve.arrays import Bools, Floats
 from catsieve.errors import JobError
-from catsieve.expression.tree import Call, Column, Expression, Function, Rows, walk
+from catsieve.expression.tree import Call, Column, Expression, Function, Rows, is_made_of, walk
 from catsieve.expression.values import Values
 from catsieve.fit.support import Support
 
@@ -29,7 +29,12 @@ class Reach:
         cuts = [
             term
             for term in _terms(where)
-            if term.columns and (term.columns == value.columns if line else _is_of(term, value))
+            if not is_made_of(term)
+            and (
+                term.columns == value.columns and is_made_of(term, Column)
+                if line
+                else _is_of(term, value)
+            )
         ]
         return cls(value, cuts, line)
 
@@ -69,13 +74,13 @@ def _terms(where: Expression | None) -> list[Expression]:
 
 def _is_of(node: Expression, value: Expression) -> bool:
     """Say whether an expression reads the catalog only by way of the observable."""
-    if node.signature == value.signature or not node.columns:
+    if node.signature == value.signature or is_made_of(node):
         return True
     return isinstance(node, Call) and all(_is_of(argument, value) for argument in node.arguments)
 
 
 def _line(value: Expression) -> tuple[float, float] | None:
-    if len(value.columns) != 1 or isinstance(value, Column):
+    if len(value.columns) != 1 or isinstance(value, Column) or not is_made_of(value, Column):
         return None
     probes = np.array([0, 1, -3.7, 1234.5])
     with suppress(JobError), np.errstate(all="ignore"):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from catsieve.cube.axes import Bins, steps_in
-from catsieve.cube.sky import GAIA_ORDER
 from catsieve.errors import JobError
+from catsieve.expression.sphere import GAIA_ORDER
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.dense import refuse_too_large
 from catsieve.selection.published import STEP_SLACK

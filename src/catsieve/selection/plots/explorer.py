@@ -11,10 +11,10 @@ from matplotlib import colormaps, colors
 from numpy.typing import NDArray
 
 from catsieve.arrays import Ints
-from catsieve.drawing.style import EMPTY
+from catsieve.drawing.style import EMPTY, span_of_shares
 from catsieve.drawing.view import View
 from catsieve.selection.cellmap import CellMap
-from catsieve.selection.plots.sky import SCALES, labels, quantities
+from catsieve.selection.plots.sky import SCALES, labels, pixels_in_view, quantities
 from catsieve.selection.regrid import lower_order
 
 _PIXELS = 50_000  # more than the page's maps could show
@@ -55,14 +55,24 @@ def _shown_bins(cells: CellMap, pixels: int, copies: int) -> tuple[Ints, NDArray
         strides[longest] = math.ceil(strides[longest] * 1.2)
 
 
-def _layers(cells: CellMap, pixels: Ints, bins: Ints, most: float) -> NDArray[np.uint8]:
+def _layers(
+    cells: CellMap, pixels: Ints, bins: Ints, most: float, span: tuple[float, float]
+) -> NDArray[np.uint8]:
     """Return bins by quantities by pixels, as 1 to 255 along each scale, and 0 for empty."""
     layers = np.zeros((len(bins), 3, len(pixels)), np.uint8)
     step = max(_BLOCK // len(bins), 1)
     for first in range(0, len(pixels), step):
         keys = pixels[first : first + step, None] * cells.grid.bins + bins
         mean, error, n = quantities(cells.estimator.describe(keys.ravel(), None)).values()
-        shares = np.clip([mean, np.sqrt(error / 0.5), np.log(n) / math.log(most)], 0, 1)
+        shares = np.clip(
+            [
+                (mean - span[0]) / (span[1] - span[0]),
+                np.sqrt(error / 0.5),
+                np.log(n) / math.log(most),
+            ],
+            0,
+            1,
+        )
         levels = np.nan_to_num(1 + np.round(254 * shares)).reshape(3, *keys.shape)
         layers[:, :, first : first + step] = levels.transpose(2, 0, 1)
     return layers
@@ -82,7 +92,7 @@ def _contents(maps: Mapping[str, CellMap]) -> dict[str, Any]:
     first = next(iter(maps.values()))
     view, notes, sky = View.of(first.estimator.cube), [], first.grid.sky
     assert sky
-    dots, drop = view.pixels(sky), 0
+    dots, drop = pixels_in_view(first, view), 0
     while first.estimator.has_counts and len(np.unique(dots >> 2 * drop)) > _PIXELS:
         drop += 1
     if drop:
@@ -115,8 +125,15 @@ def _contents(maps: Mapping[str, CellMap]) -> dict[str, Any]:
     count = first.estimator.names.get("n")
     fullest = max(cube.sums[count].max(initial=1) for cube in first.estimator.cube) if count else 1
     decades = max(math.ceil(math.log10(fullest)), 1)
+    # The slider's maps share one scale, which a sample of their occupied cells sets.
+    sampled = (
+        cells.estimator.mean(cube.keys[:: len(cube) // 5_000 + 1])
+        for cells in maps.values()
+        for cube in cells.estimator.cube
+    )
+    low, high = span = span_of_shares(np.concatenate(list(sampled)))
     ticks = {
-        "mean": [(at / 4, f"{at / 4:g}") for at in range(5)],
+        "mean": [(at / 4, f"{low + (high - low) * at / 4:.4g}") for at in range(5)],
         "error": [
             (math.sqrt(value / 0.5), f"{value:g}") for value in (0, 0.01, 0.05, 0.1, 0.2, 0.5)
         ],
@@ -140,7 +157,7 @@ def _contents(maps: Mapping[str, CellMap]) -> dict[str, Any]:
             "start": int(np.argmax(interest)),
             "decades": decades,
             "maps": [
-                [_packed(layer) for layer in _layers(cells, pixels, bins, 10**decades)]
+                [_packed(layer) for layer in _layers(cells, pixels, bins, 10**decades, span)]
                 for cells in maps.values()
             ],
         },

@@ -8,6 +8,7 @@ import numpy as np
 
 from catsieve.analysis.page import Chapter, Picture, Verdict
 from catsieve.cube.axes import Bins
+from catsieve.drawing.style import Colours
 from catsieve.drawing.view import View
 from catsieve.errors import JobError
 from catsieve.selection.beta import ONE_SIGMA
@@ -23,7 +24,7 @@ Point = Mapping[str, Any]
 _RVS_POINTS = [{"g": g, "c": c} for g, c in ((5, 0.5), (10, 1), (13, 1), (15, 1))]
 _VALIDATED = 3  # subsamples
 _ORDERS = 4  # that are scored
-_PLANE_CELLS = 1_000_000
+_AXIS_BINS, _PLANE_CELLS = 20_000, 1_000_000  # beyond which a figure is left out
 
 
 def trust(maps: Mapping[str, CellMap]) -> tuple[list[Verdict], Chapter]:
@@ -61,19 +62,22 @@ def chapters(maps: Mapping[str, CellMap]) -> list[Chapter]:
 
 def _overlaid(name: str, maps: Mapping[str, CellMap], ax: Any) -> None:
     for label, cells in maps.items():
-        plot_axis(cells, name, ax, ONE_SIGMA, label)
+        plot_axis(cells, name, ax, ONE_SIGMA, label, {})
 
 
 def _along(maps: Mapping[str, CellMap]) -> Iterator[Picture]:
     first = next(iter(maps.values()))
     axes = first.grid.axes if first.estimator.has_counts else ()
     rest = ", with all else summed" if first.grid.sky or len(axes) > 1 else ""
-    for axis in axes:
+    for axis in (axis for axis in axes if len(axis) <= _AXIS_BINS):
         yield Picture(partial(_overlaid, axis.name, maps), f"Along {axis.name}{rest}.")
     if len(axes) > 1 and len(axes[0]) * len(axes[1]) <= _PLANE_CELLS:
         for name, cells in maps.items():
             x, y = axes[0].name, axes[1].name
-            yield Picture(partial(plot_plane, cells, x, y), f"{name} in the plane of {x} and {y}.")
+            yield Picture(
+                partial(plot_plane, cells, x, y, colours=Colours()),
+                f"{name} in the plane of {x} and {y}.",
+            )
 
 
 def _holds(cells: CellMap, point: Point) -> bool:

@@ -4,15 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib import colors, patheffects
+from matplotlib import patheffects
 
-from catsieve.arrays import Floats
-from catsieve.drawing.style import axes_or_new, plain, scale
+from catsieve.arrays import Floats, Ints
+from catsieve.catalog.frames import to_icrs
+from catsieve.cube.codes import OUTSIDE
+from catsieve.drawing.style import Colours, axes_or_new, plain, scale, span_of_shares
 from catsieve.drawing.view import View
 from catsieve.errors import JobError, suggestion
 from catsieve.selection.cellmap import CellMap
 
 SCALES = {"mean": "viridis", "error": "magma", "n": "plasma"}
+_ALL_SCALES = SCALES | {"k": "plasma"}
 
 
 def labels(cells: CellMap) -> dict[str, str]:
@@ -29,16 +32,27 @@ def quantities(columns: Mapping[str, Any]) -> dict[str, Floats]:
 
 
 def _image(cells: CellMap, view: View, quantity: str, axes: Mapping[str, Any]) -> Floats:
-    if quantity not in SCALES:
-        raise JobError(f'there is no quantity "{quantity}". {suggestion(quantity, SCALES)}')
+    if quantity not in _ALL_SCALES:
+        raise JobError(f'there is no quantity "{quantity}". {suggestion(quantity, _ALL_SCALES)}')
     if cells.grid.sky is None:
         raise JobError("this result has no `sky`.")
-    pixels = view.pixels(cells.grid.sky)
+    pixels = pixels_in_view(cells, view)
     seen, pixel_of_dot = np.unique(pixels, return_inverse=True)
     keys = np.where(seen >= 0, seen * cells.grid.bins + cells.bin_of(axes), seen)
-    return quantities(cells.estimator.describe(keys, None))[quantity][pixel_of_dot].reshape(
-        pixels.shape
-    )
+    described = cells.estimator.describe(keys, None)
+    shown = quantities(described) | {"k": np.where(described["n"] > 0, described["k"], np.nan)}
+    return shown[quantity][pixel_of_dot].reshape(pixels.shape)
+
+
+def pixels_in_view(cells: CellMap, view: View) -> Ints:
+    """Return the pixel under each dot of the picture, and none beyond the footprint."""
+    assert cells.grid.sky
+    pixels = view.pixels(cells.grid.sky)
+    if cells.footprint:
+        angles = [angle.ravel() for angle in view.angles]
+        position = angles if view.frame == "icrs" else to_icrs(angles[0], angles[1], view.frame)
+        pixels[cells.footprint.excludes(*position).reshape(pixels.shape)] = OUTSIDE
+    return pixels
 
 
 def _title(cells: CellMap, axes: Mapping[str, Any]) -> str:
@@ -81,20 +95,17 @@ def draw_map(ax: Any, view: View, image: Floats, label: str, **look: Any) -> Non
 
 
 def plot_sky(
-    cells: CellMap, quantity: str, ax: Any, zoom: bool | None, axes: Mapping[str, Any]
+    cells: CellMap, quantity: str, ax: Any, view: View, axes: Mapping[str, Any], colours: Colours
 ) -> Any:
-    view, cells = View.of(cells.estimator.cube, zoom), cells.only(*axes, sky=True)
+    cells = cells.only(*axes, sky=True)
     image = _image(cells, view, quantity, axes)
     top = np.nanmax(image, initial=0)
-    norms = {
-        "mean": colors.Normalize(0, 1),
-        "error": colors.Normalize(0, top or 1),
-        "n": colors.LogNorm(1, max(top, 10)),
-    }
-    ax = axes_or_new(ax, (5.6, 4.8) if view.reach else (8, 4))
-    draw_map(
-        ax, view, image, labels(cells)[quantity], cmap=scale(SCALES[quantity]), norm=norms[quantity]
+    spans = {"mean": span_of_shares(image), "n": (1, max(top, 10))}
+    look = colours.look(
+        _ALL_SCALES[quantity], spans.get(quantity, (0, top or 1)), log=quantity == "n"
     )
+    ax = axes_or_new(ax, (5.6, 4.8) if view.reach else (8, 4))
+    draw_map(ax, view, image, (labels(cells) | {"k": "rows chosen, k"})[quantity], **look)
     ax.set_title(plain(": ".join(filter(None, [cells.name, _title(cells, axes)]))))
     return ax
 

@@ -1,0 +1,41 @@
+"""Ids that one table's rows have in another."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catsieve.arrays import Bools, Ints
+from catsieve.errors import JobError
+from catsieve.expression.values import Values
+
+
+@dataclass
+class IdCheck:
+    """Refuses floats, and text beside numbers, over all the columns that it is tried on."""
+
+    kinds: set[str] = field(default_factory=set)
+
+    def __call__(self, values: Values) -> None:
+        if values.kind == "f":
+            raise JobError("the ids are floats, which lose digits. Export them again as integers.")
+        self.kinds.add(values.require("iuU", "an id").kind)
+        if "U" in self.kinds and self.kinds & {"i", "u"}:
+            raise JobError("the ids are text in one file, and numbers in another.")
+
+
+def look_up(listed: NDArray[Any], values: Values, length: int) -> tuple[Ints, Bools]:
+    """Return where each id is in a sorted list, and whether it is there at all."""
+    if values.data is None:
+        return np.zeros(length, np.int64), np.zeros(length, np.bool_)
+    ids, present = comparable(values)
+    # In the list's own type, or NumPy would copy the list; the comparison sees the whole id.
+    places = np.minimum(np.searchsorted(listed, ids.astype(listed.dtype)), len(listed) - 1)
+    return places, (listed[places] == ids) & present
+
+
+def comparable(values: Values) -> tuple[NDArray[Any], Bools]:
+    """Return ids as bytes or int64, in which an unsigned id keeps its bits, and which there are."""
+    ids = np.strings.encode(values.data) if values.kind == "U" else values.data.astype(np.int64)
+    return ids, np.broadcast_to(values.present(), len(ids))

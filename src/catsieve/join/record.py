@@ -1,0 +1,20 @@
+"""The `join` part of a stored result."""
+
+from catsieve.storage.record import ByName, Record
+
+
+class TableAccount(Record):
+    """Where a second table's rows went. Each is in the first of the last four that applies."""
+
+    read: int
+    cut: int
+    unmatched: int
+    lost: int  # to a nearer or better row
+    used: int
+    chance: float | None = None  # this and the rest are for a join by position
+    radius: float | None = None  # in arcseconds
+    separations: list[int] | None = None  # of the used rows, in equal bins up to the radius
+
+
+class JoinRecord(ByName[TableAccount]):
+    pass

@@ -1,0 +1,44 @@
+"""The `join` section of a job."""
+
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, PlainSerializer, PlainValidator, RootModel
+
+from catsieve.catalog import memory
+from catsieve.spec.base import Angle, Name, Section, Sql, Texts, listed, problem
+from catsieve.spec.read import ReadSection
+
+
+def _table(given: Any) -> Any:
+    """Return paths as a tuple, and a table in memory as it is."""
+    if isinstance(given, bool | int | float | None):
+        raise problem("needs a file, a folder, a glob, or a list of them.")
+    return tuple(listed(given)) if isinstance(given, str | list) else given
+
+
+def _recorded(table: Any) -> Any:
+    return table if isinstance(table, tuple) else memory.NAME
+
+
+class TableSection(Section):
+    catalog: Annotated[Any, PlainValidator(_table, str | list[str]), PlainSerializer(_recorded)]
+    read: ReadSection | None = None
+    where: Sql | None = None
+    best: Sql | None = None
+    column: str | None = None  # by id
+    ra: Sql | None = None  # this and the next two are for a join by position
+    dec: Sql | None = None
+    within: Angle | None = None
+    match: Texts | None = None  # the catalog's id, or its two coordinates
+
+    def check(self) -> None:
+        if (self.column is None) == (self.within is None) or (
+            self.column and (self.ra or self.dec)
+        ):
+            raise problem("needs either `column`, to join by id, or `within`, to join by position.")
+        if self.match and len(self.match) != (1 if self.column else 2):
+            raise problem("is one id, or two coordinates as in [ra, dec].", "match")
+
+
+class JoinSection(RootModel[dict[Name, TableSection]]):
+    model_config = ConfigDict(frozen=True, defer_build=True)
