@@ -24,7 +24,7 @@ def test_the_schema_is_current_and_knows_good_jobs_from_bad():
     generated = json.loads(CliRunner().invoke(main, "schema").stdout)
     assert generated["$defs"].keys() == schema["$defs"].keys()
     for name, part in generated["$defs"].items():
-        assert part["properties"].keys() == schema["$defs"][name]["properties"].keys()
+        assert set(part.get("properties", ())) == set(schema["$defs"][name].get("properties", ()))
     jobs = [YAML(typ="safe").load(path) for path in (ROOT / "configs").glob("[dg]*.yaml")]
     assert len(jobs) == 5
     for one in (schema, generated):

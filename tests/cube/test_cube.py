@@ -151,7 +151,9 @@ def test_cubes_add_like_a_counter(size, batches):
 @given(st.integers(1, 40).flatmap(lambda count: st.permutations(range(count))))
 def test_the_merge_tree_is_the_same_in_any_order_of_arrival(order):
     def tree(indices):
-        return reduce_tree(((i, str(i)) for i in indices), len(order), "({} {})".format)
+        return reduce_tree(
+            ((range(i, i + 1), str(i)) for i in indices), len(order), "({} {})".format
+        )
 
     assert tree(order) == tree(sorted(order))
     leaves = tree(order).replace("(", "").replace(")", "").split()

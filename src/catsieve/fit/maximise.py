@@ -8,7 +8,7 @@ import numpy as np
 
 from catsieve.arrays import Bools, Floats
 from catsieve.errors import FitError, quoted
-from catsieve.fit.algebra import invert
+from catsieve.fit.algebra import flat_along, invert
 from catsieve.fit.curvature import Curvature
 from catsieve.fit.likelihood import Cost, Likelihood
 from catsieve.fit.parameters import Role
@@ -133,7 +133,10 @@ def _curved(parts: Sequence[Likelihood], free: Floats, is_shared: Bools) -> FitR
     for part, at, is_held in zip(parts, free, held, strict=True):
         part.refuse_alike(at)
         _refuse_spike(part, at, is_held)
-        hessians.append(part.hessian(at))
+        # If parameters act exactly alike, the noise of differences would hide that in the Hessian.
+        expected = part.information(at)
+        is_redundant = flat_along(expected, 1e-11).any() and np.diag(expected).all()
+        hessians.append(expected if is_redundant else part.hessian(at))
         # A yield is never held: if the data do not determine it, its error must show that.
         scales.append(part.model.scales(at) * np.where(part.model.is_yield, 1e4, 1))
     if not np.isfinite(hessians).all():
