@@ -239,6 +239,7 @@ def apply(
     "--prior", metavar="NAME", help="uniform, jeffreys or hierarchical, in place of the job's."
 )
 @click.option("--order", type=int, metavar="N", help="A lower HEALPix order.")
+@click.option("--weights", is_flag=True, help="Write the sWeights instead, as a ROOT friend tree.")
 @_level
 @click.option("--overwrite", is_flag=True, help="Replace FILE.")
 def export(
@@ -252,6 +253,9 @@ def export(
     """Write a selection function of RESULT as NetCDF, HEALPix FITS, CSV or ROOT."""
     from catsieve.app.result import open
 
+    if options.pop("weights"):
+        _say(open(result).sweights.export(file, overwrite=options["overwrite"]))
+        return
     sf = open(result).subsample(subsample)
     sf = sf if order is None else sf.with_order(order)
     _say((sf.with_prior(prior) if prior else sf).export(file, **options))

@@ -5,9 +5,25 @@ import pytest
 from scipy import integrate, special, stats
 
 from catsieve.fit.moments import Binned
-from catsieve.fit.shapes.backgrounds import Argus, Bernstein, Exponential, Uniform
+from catsieve.fit.shapes.backgrounds import (
+    Argus,
+    Bernstein,
+    Chebyshev,
+    CmsBackground,
+    DstarBackground,
+    Exponential,
+    Uniform,
+)
 from catsieve.fit.shapes.custom import Formula, Sum, Table, tabulated
-from catsieve.fit.shapes.peaks import CrystalBall, DoubleCrystalBall, Gaussian, JohnsonSU, Voigt
+from catsieve.fit.shapes.peaks import (
+    BifurcatedGaussian,
+    CrystalBall,
+    DoubleCrystalBall,
+    Gaussian,
+    HighCrystalBall,
+    JohnsonSU,
+    Voigt,
+)
 
 
 def cut(pdf, low, high, *breaks):
@@ -56,6 +72,35 @@ CASES = [
         Sum(0, 1, {"a": Uniform(0, 1), "b": Exponential(0, 1)}),
         [0.3, -2],
         cut(lambda x: 0.3 + 0.7 * stats.truncexpon(2, 0, 0.5).pdf(x), 0, 1),
+    ),
+    (
+        HighCrystalBall(0, 9),
+        [3, 0.5, -1.2, 3],
+        cut(lambda x: stats.crystalball(1.2, 3).pdf((3 - x) / 0.5), 0, 9, 3.6),
+    ),
+    (
+        BifurcatedGaussian(0, 4),
+        [2.5, 0.5, 1],
+        cut(lambda x: stats.norm.pdf((x - 2.5) / np.where(x < 2.5, 0.5, 1)), 0, 4, 2.5),
+    ),
+    (
+        Chebyshev(-1, 1, 3),
+        [0.2, -0.3, 0.1],
+        cut(lambda t: 1 + 0.2 * t - 0.3 * (2 * t * t - 1) + 0.1 * (4 * t**3 - 3 * t), -1, 1),
+    ),
+    (
+        CmsBackground(60, 120),
+        [70, 0.06, 0.04],
+        cut(lambda x: special.erfc((70 - x) * 0.06) * np.exp(-0.04 * x), 60, 120),
+    ),
+    (
+        DstarBackground(140, 155),
+        [139.57, 3, 2, -1],
+        cut(
+            lambda x: (1 - np.exp((139.57 - x) / 3)) * (x / 139.57) ** 2 - (x / 139.57 - 1),
+            140,
+            155,
+        ),
     ),
     (Gaussian(0, 1000), [500, 1], stats.norm(500, 1)),
     (Gaussian(0, 1), [0.9, 0.5], stats.truncnorm(-1.8, 0.2, 0.9, 0.5)),

@@ -20,6 +20,7 @@ from catsieve.engine.reduction import Reduction, Totals
 from catsieve.errors import quoted
 from catsieve.expression.tree import Expression, Rows, Supplier
 from catsieve.spec.base import Section
+from catsieve.spec.document import Document
 from catsieve.storage.record import Inputs
 from catsieve.storage.staging import Staging
 
@@ -198,6 +199,10 @@ class Analysis(ABC, Generic[S, R]):
 
     def check(self, section: S, others: Mapping[str, Section]) -> None:
         """Raise a `problem` if the section does not fit the job's other sections."""
+
+    def completed(self, section: S, document: Document) -> S:
+        """Return the section with whatever it takes from other results."""
+        return section
 
     def resolved(self, section: S, others: Mapping[str, Section]) -> S:
         """Return the section as a result records it: with the defaults that it leaves out."""

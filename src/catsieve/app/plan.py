@@ -120,6 +120,8 @@ def make_plan(source: JobLike, output: PathLike | None = None, catalog: Any = No
     """Bind a job to its own catalog, or to the paths or the table given in its place."""
     document = Document.of(source)
     job = document.validate(job_type())
+    completed = {a.name: a.completed(job.sections[a.name], document) for a in job.analyses}
+    job = job.model_copy(update=completed)
     if output is None and job.output:
         output = absolute(job.output, document.folder)
     folder = None if output is None else Folder(output)

@@ -57,7 +57,10 @@ def span_of_shares(shares: Any) -> tuple[float, float]:
     """Return round ends for a scale of probabilities: 0 and 1, unless they fill little of that."""
     from matplotlib.ticker import MaxNLocator
 
-    known = np.clip(shares[np.isfinite(shares)], 0, 1)
+    known = shares[np.isfinite(shares)]
+    if len(known) and np.quantile(known, 0.75) > 1:  # scale factors
+        return float(np.quantile(known, 0.002)), float(np.quantile(known, 0.998))
+    known = np.clip(known, 0, 1)
     if not len(known) or np.ptp(ends := np.quantile(known, [0.002, 0.998])) > 0.5:
         return 0, 1
     # A nearly even map should look even, and not be stretched until its noise fills the scale.

@@ -222,6 +222,12 @@ def _extreme(function: np.ufunc, *options: Values) -> Values:
     return best
 
 
+def _special(name: str, x: Any) -> Any:
+    from scipy import special
+
+    return getattr(special, name)(x)
+
+
 def _unary(function: Callable[..., Any]) -> Operation:
     return Operation(partial(_real, function))
 
@@ -277,6 +283,8 @@ FUNCTIONS: dict[str, Operation] = {
     "cot": _unary(lambda x: 1 / np.tan(x)),
     "degrees": _unary(np.degrees),
     "distance": Operation(partial(_real, sphere.distance), NUMBERS, 4, 4),
+    "erf": _unary(partial(_special, "erf")),
+    "erfc": _unary(partial(_special, "erfc")),
     "exp": _unary(np.exp),
     "floor": Operation(partial(_whole, np.floor)),
     "gaia_healpix_index": _binary(sphere.gaia_pixel, "iu"),

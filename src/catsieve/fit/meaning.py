@@ -18,7 +18,8 @@ def doubts(model: Model, values: Floats, errors: Floats, known_shapes: Floats) -
     ((low, high),), names = mixture.ranges, list(mixture.components)
     roaming = set()
     for component, peak in mixture.peaks(values):
-        position, width = (model.settings[f"{peak.owner}.{key}"] for key in ("mean", "sigma"))
+        position, width = (model.settings.get(f"{peak.owner}.{key}") for key in ("mean", "sigma"))
+        width = model.settings.get(f"{peak.owner}.sigma_low", width)
         if isinstance(position, Free) and not low <= peak.centre <= high:
             yield (
                 f'the peak "{peak.owner}" has left the range, to {peak.centre:.4g}, so it fits '

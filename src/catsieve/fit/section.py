@@ -15,7 +15,7 @@ from catsieve.expression.tree import Column, Expression, Function
 from catsieve.fit.mixture import Mixture
 from catsieve.fit.model import Free, Model, Setting
 from catsieve.fit.parameters import Parameter, Role
-from catsieve.fit.spec import Component, FittedParameter, ParameterSetting, Piece, Tables
+from catsieve.fit.spec import Borrowed, Component, FittedParameter, ParameterSetting, Piece, Tables
 from catsieve.fit.support import Support
 from catsieve.spec.base import Name, Range, Section, Sql, problem
 
@@ -91,7 +91,7 @@ class ModelSection(Section):
             with _at("parameters", name):
                 settings[name] = _setting(given, "", names)
         for piece in self.pieces():
-            for key, given in piece.component.given.items():
+            for key, given in piece.component.settings.items():
                 with _at(*piece.keys, key):
                     settings[f"{piece.name}.{key}"] = _setting(given, piece.name, names)
         settings = _ties_last(settings)
@@ -113,7 +113,11 @@ def _user(extra: str, settings: Mapping[str, Setting]) -> str:
     )
 
 
-def _setting(given: float | FittedParameter | str, piece: str, names: list[str]) -> Setting:
+def _setting(
+    given: float | FittedParameter | Borrowed | str, piece: str, names: list[str]
+) -> Setting:
+    if isinstance(given, Borrowed):  # whose value is not yet read as the job is first checked
+        return Free(centre=1) if given.value is None else float(given.value)
     if isinstance(given, FittedParameter):
         return given.build()
     if not isinstance(given, str):

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import ConfigDict, Discriminator, Field, Tag, WithJsonSchema, model_validator
+from pydantic import (
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    WithJsonSchema,
+    model_validator,
+)
 
 from catsieve.errors import JobError, suggestion
 from catsieve.expression.parse import parse
@@ -14,9 +21,9 @@ from catsieve.expression.tree import Column, Expression, Function
 from catsieve.fit.model import Free
 from catsieve.fit.parameters import Parameter
 from catsieve.fit.shapes import custom
-from catsieve.fit.shapes.backgrounds import Bernstein
 from catsieve.fit.shapes.base import Shape
-from catsieve.fit.shapes.registry import DESCRIBED, PLAIN, SHAPES
+from catsieve.fit.shapes.peaks import HighCrystalBall
+from catsieve.fit.shapes.registry import DESCRIBED, PLAIN, POLYNOMIALS, SHAPES
 from catsieve.spec.base import (
     Name,
     Number,
@@ -32,6 +39,7 @@ from catsieve.spec.read import ReadSection
 
 MAX_DEGREE = 20
 TEMPLATE_BINS = 50
+_TEMPLATE_MOVES = ("shift", "smear")
 
 
 @dataclass(frozen=True)
@@ -75,12 +83,31 @@ class FittedParameter(Section):
         return Free(self.start, *bounds)
 
 
+class Borrowed(Section):
+    """A parameter that is fixed at its value in another result."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    result: str = Field(alias="from")
+    name: str | None = None  # there, if it is not the same
+    value: Number | None = None  # which catsieve fills in, and a result records
+
+
+def size_of(given: Any) -> float | None:
+    """Return a parameter's fixed value or its start, if the job gives either."""
+    if isinstance(given, FittedParameter):
+        return given.build().start
+    return given.value if isinstance(given, Borrowed) else None if isinstance(given, str) else given
+
+
 def is_function(shape: Any) -> bool:
     """Say whether a shape is a density in Python: a callable, or a frozen SciPy distribution."""
     return callable(shape) or hasattr(shape, "pdf")
 
 
 def _kind(given: Any) -> str:
+    if isinstance(given, Borrowed) or (isinstance(given, dict) and "from" in given):
+        return "borrowed"
     if isinstance(given, dict | FittedParameter):
         return "fitted"
     return "tied" if isinstance(given, str) else "fixed"
@@ -89,6 +116,7 @@ def _kind(given: Any) -> str:
 ParameterSetting = Annotated[
     Annotated[Number, Tag("fixed")]
     | Annotated[FittedParameter, Tag("fitted")]
+    | Annotated[Borrowed, Tag("borrowed")]
     | Annotated[str, Tag("tied")],
     Discriminator(_kind),
 ]
@@ -128,8 +156,8 @@ class Component(Section):
             parameters += PLAIN[shape](0, 1).parameters
         elif shape == "formula":
             keys = keys + [key for key in given if key not in cls.model_fields and key != "x"]
-        elif shape == "bernstein" and isinstance(given["degree"], int | float):
-            parameters += Bernstein(0, 1, int(min(given["degree"], MAX_DEGREE))).parameters
+        elif shape in POLYNOMIALS and isinstance(given["degree"], int | float):
+            parameters += POLYNOMIALS[shape](0, 1, int(min(given["degree"], MAX_DEGREE))).parameters
         known = ["shape", "yield", *keys, *(parameter.name for parameter in parameters)]
         share = ["fraction"] if "fraction" in given else []
         refuse_unknown(given, known + share, f"{shape} parameter")
@@ -182,17 +210,26 @@ class Component(Section):
             }
             return custom.Sum(*span, parts)
         if self.degree is not None:
-            return Bernstein(*span, self.degree)
+            return POLYNOMIALS[self.shape](*span, self.degree)
+        if self.shape == "crystal_ball" and (size_of(self.given.get("alpha")) or 0) < 0:
+            return HighCrystalBall(*span)
         if self.density is not None:
             return self._formula(self.density, span, observable)
         if isinstance(self.shape, str) and self.shape in PLAIN:
             return PLAIN[self.shape](*span)
         curve = tables.get(name, Curve(list(span), [1, 1]))
-        return custom.Table(*span, np.array(curve.x, float), np.array(curve.density, float))
+        table = custom.Table(*span, np.array(curve.x, float), np.array(curve.density, float))
+        return custom.Smeared(*span, table) if self.given.keys() & _TEMPLATE_MOVES else table
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What is `given`, and a template's `shift` or `smear` at 0 if only the other is."""
+        is_moved = self.shape == "template" and self.given.keys() & _TEMPLATE_MOVES
+        return dict.fromkeys(_TEMPLATE_MOVES if is_moved else (), 0.0) | self.given
 
     def _formula(self, text: str, span: tuple[float, float], observable: str) -> Shape:
         sizes = {
-            name: given.build().start if isinstance(given, FittedParameter) else given
+            name: size_of(given)
             for name, given in self.given.items()
             if name not in ("yield", "fraction")
         }

@@ -17,7 +17,7 @@ from catsieve.storage.record import Inputs
 
 
 def added(first: CellMap, second: CellMap) -> CellMap:
-    _refuse_unlike(first, second)
+    refuse_unlike(first, second)
     terms = [cells.term(regrid.same_bins(first.grid)) for cells in (first, second)]
     if _method(first.estimator) != _method(second.estimator):
         raise JobError("the two differ in their prior or weighting. Use `with_prior` on one.")
@@ -50,7 +50,7 @@ def _method(estimator: Estimator) -> object:
     )
 
 
-def _refuse_unlike(first: CellMap, second: CellMap) -> None:
+def refuse_unlike(first: CellMap, second: CellMap) -> None:
     if first.grid != second.grid:
         raise JobError(
             f"the grids differ, in frame, order or edges: ({first.grid}) and ({second.grid})."

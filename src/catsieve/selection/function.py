@@ -21,6 +21,7 @@ from catsieve.selection.correction import corrected
 from catsieve.selection.estimators import bayesian
 from catsieve.selection.interpolation import interpolated, logit_shifts, moved
 from catsieve.selection.points import Located, is_beyond, locate_points
+from catsieve.selection.ratio import RatioMap
 from catsieve.selection.spec import PriorChoice, prior_shapes
 from catsieve.selection.validation import Validation
 from catsieve.spec.axis import AxisSection
@@ -337,6 +338,20 @@ class SelectionFunction:
         if not isinstance(other, SelectionFunction):
             return NotImplemented
         return SelectionFunction(added(self.cells, other.cells))
+
+    def ratio(self, other: "SelectionFunction") -> "SelectionFunction":
+        """Return scale factors: this function over another, such as data over simulation.
+
+        Args:
+            other: One on the same grid, from other rows.
+
+        Returns:
+            The ratio with its intervals, to query, tabulate, rebin, plot and export.
+
+        >>> sf.ratio(sf.with_prior("jeffreys")).query(here, g=1, c=0).round(2).item()
+        0.95
+        """
+        return SelectionFunction(RatioMap.of(self.cells, other.cells))
 
     def healpix_map(self, column: str = "mean", /, *, level: float = ONE_SIGMA, **axes: Any) -> Any:
         """Return one bin's map of the whole sky.

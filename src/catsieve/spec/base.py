@@ -154,7 +154,7 @@ class Section(BaseModel):
             got = "nothing" if given is None else repr(given)
             raise problem(f"needs `key: value` entries ({keys}), but got {got}.")
         if cls.model_config["extra"] == "forbid":
-            refuse_unknown(given, list(cls.model_fields))
+            refuse_unknown(given, [key.alias or name for name, key in cls.model_fields.items()])
         return given
 
     @model_validator(mode="after")

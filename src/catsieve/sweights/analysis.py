@@ -8,8 +8,10 @@ from catsieve.analysis.base import Analysis, Application, Binding, Stored
 from catsieve.analysis.page import Chapter, Page, Picture, Verdict
 from catsieve.fit.support import Support
 from catsieve.spec.base import Section
+from catsieve.spec.document import Document
 from catsieve.sweights import plots
 from catsieve.sweights.apply import WeightAnnotator
+from catsieve.sweights.borrowing import with_borrowed_values
 from catsieve.sweights.record import PartRecord, SWeightsRecord
 from catsieve.sweights.run import SWeightsWork, describe_split
 from catsieve.sweights.spec import SWeightsSection
@@ -26,6 +28,9 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
     name = "sweights"
     section_type = SWeightsSection
     record_type = SWeightsRecord
+
+    def completed(self, section: SWeightsSection, document: Document) -> SWeightsSection:
+        return with_borrowed_values(section, document)
 
     def resolved(self, section: SWeightsSection, others: Mapping[str, Section]) -> SWeightsSection:
         components = {

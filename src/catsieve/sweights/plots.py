@@ -44,7 +44,7 @@ def _observable_label(fit: StoredFit) -> str:
     return plain(fit.section.observable, fit.record.unit)
 
 
-def plot_fit(fit: StoredFit, ax: Any = None, bins: int | None = None) -> Any:
+def plot_fit(fit: StoredFit, ax: Any = None, bins: int | None = None, *, log: bool = False) -> Any:
     stored = Histogram(*np.array(fit.record.observable))
     bins = bins or (100 if fit.record.rows.used > 20_000 else 50)
     if bins < 1 or len(stored.weight) % bins:
@@ -77,7 +77,11 @@ def plot_fit(fit: StoredFit, ax: Any = None, bins: int | None = None) -> Any:
     ax.legend(handles=[points, *lines], title=chi2, alignment="left", **_BESIDE)
     counted = "Σ weight" if fit.section.weight else "rows"
     ax.set(xlim=(low, high), ylabel=f"{counted} per {width:.3g}")
-    ax.set_ylim(bottom=min(seen.weight.min(), 1.1 * width * curves.min(), 0))
+    if log:
+        filled = seen.weight[seen.weight > 0]
+        ax.set(yscale="log", ylim=(filled.min() / 5, filled.max() * 2))
+    else:
+        ax.set_ylim(bottom=min(seen.weight.min(), 1.1 * width * curves.min(), 0))
     ax.tick_params(labelbottom=False)
 
     expected = np.sum([goodness.expected(fit.mixture, w.basis.values, bins) for w in weighers], 0)

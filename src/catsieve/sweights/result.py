@@ -8,7 +8,9 @@ import numpy as np
 
 from catsieve.binding.arguments import in_unit, values_of
 from catsieve.errors import JobError
+from catsieve.storage.folder import PathLike
 from catsieve.sweights import plots
+from catsieve.sweights.friend import write_friend
 from catsieve.sweights.observable import in_range, scattered
 from catsieve.sweights.spec import clashing, error_column, weight_column
 from catsieve.sweights.stored import StoredFit
@@ -137,12 +139,32 @@ class SWeights:
             table[error_column(chosen)] = splot.errors
         return pd.DataFrame(table)
 
-    def plot_fit(self, *, ax: Any = None, bins: int | None = None, **split: Any) -> Any:
+    def export(self, path: PathLike, *, overwrite: bool = False) -> str:
+        """Write the weights as the ROOT tree `sweights`, a friend of the input.
+
+        It has an entry for each input row, in order, with 0 and `used = false` for no weight.
+
+        Args:
+            path: The file.
+            overwrite: Whether to replace it.
+
+        Returns:
+            A sentence on how to use it.
+
+        >>> sw.export("sw.root").startswith("Wrote sw.root.")
+        True
+        """
+        return write_friend(self._fit, path, overwrite=overwrite)
+
+    def plot_fit(
+        self, *, ax: Any = None, bins: int | None = None, log: bool = False, **split: Any
+    ) -> Any:
         """Plot the data, the model and its components, with the pulls below.
 
         Args:
             ax: The matplotlib axes to draw on. The default is a new figure.
             bins: A number that divides 1,000. The default is 50, or 100 for many rows.
+            log: Whether the counts have a logarithmic scale.
             **split: The values that choose one part of a split. The default is their sum.
 
         Returns:
@@ -150,7 +172,7 @@ class SWeights:
 
         >>> sw.plot_fit(bins=100).figure.savefig("fit.png")
         """
-        return plots.plot_fit(self._fit.only(split), ax, bins)
+        return plots.plot_fit(self._fit.only(split), ax, bins, log=log)
 
     def plot_weights(self, *, ax: Any = None, **split: Any) -> Any:
         """Plot each weight against the observable, beside the naive N f / Z.

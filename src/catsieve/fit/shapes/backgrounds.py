@@ -9,7 +9,7 @@ import numpy as np
 from catsieve.arrays import Floats
 from catsieve.fit.algebra import weighted_sum
 from catsieve.fit.parameters import Parameter, Role
-from catsieve.fit.shapes.base import Guess, Shape
+from catsieve.fit.shapes.base import Guess, Shape, panels
 
 
 class Uniform(Shape):
@@ -88,6 +88,106 @@ class Bernstein(Shape):
 
     def scales(self, values: Floats) -> list[float]:
         return [max([1, *values])] * self.degree
+
+
+@dataclass(frozen=True)
+class Chebyshev(Shape):
+    """1 + Σ cₖ Tₖ(t), where t runs from −1 to 1 over the range."""
+
+    degree: int
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        return [Parameter(f"c{k}") for k in range(1, self.degree + 1)]
+
+    def curve(self, x: Floats, values: Floats) -> Floats:
+        t = (2 * x - self.low - self.high) / (self.high - self.low)
+        return np.polynomial.chebyshev.chebval(t, [1, *values])
+
+    def area(self, values: Floats) -> float:
+        even = np.arange(2, self.degree + 1, 2)
+        return float((self.high - self.low) * (1 + np.sum(values[1::2] / (1 - even**2))))
+
+    def starts(self, guess: Guess) -> list[float]:
+        tilt = math.tanh(guess.slope * (self.high - self.low) / 2)
+        return [0.7 * tilt, *[0.0] * (self.degree - 1)][: self.degree]
+
+    def scales(self, values: Floats) -> list[float]:
+        return [0.5] * self.degree
+
+    def is_valid(self, values: Floats) -> bool:
+        return bool(self.curve(np.linspace(self.low, self.high, 2_001), values).min() >= 0)
+
+
+class _Smooth(Shape):
+    """A shape with no closed area, and no feature narrower than a thousandth of the range."""
+
+    def _first(self, values: Floats) -> float:
+        return self.low
+
+    def area(self, values: Floats) -> float:
+        (t, weights), first = panels(0, 1, 256), self._first(values)
+        span = self.high - first
+        return float(span * np.sum(self.curve(first + span * t, values) * weights))
+
+
+class DstarBackground(_Smooth):
+    """RooDstD0BG: (1 − exp(−(x − threshold)/c)) rᵃ + b (r − 1), where r = x/threshold."""
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        span = self.high - self.low
+        return [
+            Parameter("threshold", limits=(1e-9, self.high - span / 100)),
+            Parameter("c", limits=(span / 1_000, math.inf), usual_max=100 * span),
+            Parameter("a", Role.SLOPE),
+            Parameter("b"),
+        ]
+
+    def _first(self, values: Floats) -> float:
+        return max(self.low, values[0])
+
+    def curve(self, x: Floats, values: Floats) -> Floats:
+        threshold, c, a, b = values
+        ratio = np.maximum(x / threshold, 1)
+        return np.maximum(-np.expm1(threshold * (1 - ratio) / c) * ratio**a + b * (ratio - 1), 0)
+
+    def starts(self, guess: Guess) -> list[float]:
+        span = self.high - self.low
+        return [self.low - span / 50, span / 4, 0, 0]
+
+    def scales(self, values: Floats) -> list[float]:
+        steep = self.high / (self.high - self.low)
+        return [(self.high - self.low) / 10, values[1], steep, steep]
+
+
+class CmsBackground(_Smooth):
+    """RooCMSShape: erfc((alpha − x) beta) exp(−gamma x), a turn-on times a fall."""
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        span = self.high - self.low
+        return [
+            Parameter("alpha", limits=(self.low - 3 * span, self.high + 3 * span)),
+            Parameter("beta", limits=(0.1 / span, 500 / span), usual_max=20 / span),
+            Parameter("gamma", Role.SLOPE),
+        ]
+
+    def curve(self, x: Floats, values: Floats) -> Floats:
+        from scipy.special import log_ndtr
+
+        alpha, beta, gamma = values
+        # In logarithms, and over its value in the middle, so that neither factor overflows.
+        points = np.append(x, (self.low + self.high) / 2)
+        logs = log_ndtr(math.sqrt(2) * beta * (points - alpha)) - gamma * points
+        return np.exp(logs[:-1] - logs[-1])
+
+    def starts(self, guess: Guess) -> list[float]:
+        return [self.low, 3 / (self.high - self.low), -guess.slope]
+
+    def scales(self, values: Floats) -> list[float]:
+        span = self.high - self.low
+        return [span / 3, values[1], max(1 / span, abs(values[2]))]
 
 
 class Argus(Shape):

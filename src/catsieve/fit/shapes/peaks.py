@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -112,6 +113,41 @@ class DoubleCrystalBall(Peak):
 class CrystalBall(DoubleCrystalBall):
     others = _tail_parameters("")
     other_starts = (1.5, 3.0)
+
+
+class HighCrystalBall(CrystalBall):
+    """With a negative `alpha`, the tail is on the high side."""
+
+    others = (Parameter("alpha", limits=(-math.inf, -_POSITIVE[0])), CrystalBall.others[1])
+    other_starts = (-1.5, 3.0)
+
+    def _tails(self, values: Floats) -> list[tuple[int, float, float]]:
+        return [(1, -values[2], values[3])]
+
+
+class BifurcatedGaussian(Peak):
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        mean, sigma = super().parameters
+        return [mean, replace(sigma, name="sigma_low"), replace(sigma, name="sigma_high")]
+
+    def curve(self, x: Floats, values: Floats) -> Floats:
+        mean, below, above = values
+        return np.exp(-0.5 * ((x - mean) / np.where(x < mean, below, above)) ** 2)
+
+    def area(self, values: Floats) -> float:
+        ends = np.array([self.low, self.high]) - values[0]
+        sides = zip(values[1:], (np.minimum(ends, 0), np.maximum(ends, 0)), strict=True)
+        return math.sqrt(2 * math.pi) * sum(s * normal_mass(*(side / s)) for s, side in sides)
+
+    def starts(self, guess: Guess) -> list[float]:
+        return [guess.centre, guess.width, guess.width]
+
+    def scales(self, values: Floats) -> list[float]:
+        return [values[1:].min(), *values[1:]]
+
+    def peaks(self, values: Floats) -> list[PeakPlace]:
+        return [PeakPlace("", values[0], values[1:].mean())]
 
 
 class Voigt(Peak):
