@@ -161,6 +161,39 @@ def argus(seed):
     return {name: (sw.parameters[name] - true) / sw.errors[name] for name, true in truths.items()}
 
 
+_PEAK, _SLOPE = {"shape": "gaussian"}, {"shape": "exponential"}
+TWO = {
+    "observables": {"m": [0, 1], "dm": [0, 1]},
+    "components": {
+        "signal": {"shapes": {"m": _PEAK, "dm": _PEAK}},
+        "slow_pion": {"shapes": {"m": "signal.m", "dm": _SLOPE}},
+        "fake": {"shapes": {"m": _SLOPE, "dm": "signal.dm"}},
+        "rest": {"shapes": {"m": "fake.m", "dm": "slow_pion.dm"}},
+    },
+}
+TWO_YIELDS = (2_000, 1_500, 500, 4_000)
+
+
+def two_peaks(rng, correlation=0):
+    kind = np.repeat(np.arange(4), rng.poisson(TWO_YIELDS))
+    first, second = rng.normal(size=(2, len(kind)))
+    second += np.where(kind == 0, correlation, 0) * first
+    m = np.where(kind < 2, 0.5 + 0.08 * first, falling(rng, -1, len(kind)))
+    dm = np.where(kind % 2 == 0, 0.35 + 0.03 * second, falling(rng, 1.5, len(kind)))
+    return {"m": m, "dm": dm, "t": rng.random(len(kind)), "luck": rng.random(len(kind))}
+
+
+def two_observables(seed):
+    with TemporaryDirectory() as home:
+        result = run(two_peaks(np.random.default_rng(seed)), {"sweights": TWO}, home)
+        sw, names = result.sweights, [f"{name}.yield" for name in TWO["components"]]
+    covered = (
+        abs(sw.parameters[n] - true) <= sw.errors[n]
+        for n, true in zip(names, TWO_YIELDS, strict=True)
+    )
+    return dict(zip(names, covered, strict=True)) | {"warned": bool(result.warnings)}
+
+
 def main(toys: int, only: str) -> None:
     cases = {
         f"probes {kind}, {efficiency}, {shapes}": partial(tag_and_probe, kind, efficiency, shapes)
@@ -171,6 +204,7 @@ def main(toys: int, only: str) -> None:
     for weighted, shapes in ((False, "separate"), (True, "separate"), (False, "shared")):
         cases[f"impure, {weighted=}, {shapes}"] = partial(impure, weighted, shapes)
     cases |= {"uneven": uneven, "absent": absent, "no signal": no_signal, "argus": argus}
+    cases["two observables"] = two_observables
     for kind in ("rounded", "vetoed", "rounded and vetoed"):
         cases[f"coarse, {kind}"] = partial(coarse, kind, 100_000)
     with ProcessPoolExecutor() as pool:

@@ -141,7 +141,7 @@ def test_a_steep_rise_far_from_the_origin_does_not_overflow():
 @pytest.mark.parametrize("merge", [1, 32])
 def test_points_keep_the_count_mean_and_variance(merge):
     x = np.random.default_rng(1).normal(5, 0.01, 10_000)
-    found = Binned.of(x, None, 0, 10).points(merge)
+    found = Binned.of(x, None, [(0, 10)]).points(merge)
     assert found.weights.sum() == len(x)
     assert np.average(found.x[0], weights=found.weights) == pytest.approx(x.mean(), rel=1e-12)
     assert np.cov(found.x, aweights=found.weights, ddof=0) == pytest.approx(x.var(), rel=1e-9)

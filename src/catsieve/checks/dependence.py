@@ -51,7 +51,7 @@ class Dependence:
             if sizes[at] >= WINDOW and varies and len(sliced) < _MOST_PARTS:
                 values = fitted.supplier.weighers.parts[int(parts[at])].basis.values
                 u = None if is_even else rows.u[chosen]
-                sliced.append(Slices.of(model, values, rows.x[chosen], u, variable[chosen]))
+                sliced.append(Slices.of(model, values, rows.x[:, chosen], u, variable[chosen]))
         cows = list(fitted.supplier.weighers.first.basis.cows)
         return cls(model, cows, sliced, by_score or not is_even)
 

@@ -126,7 +126,7 @@ class IndependenceWork(Work[IndependenceRecord]):
     def _test_asked(
         self, drawn: Drawn, fits: JobFits | None, warnings: list[str]
     ) -> dict[str, Independence]:
-        x, u, parts, *variables = np.hstack(drawn.tables)
+        x, u, parts, variables = drawn.columns(len(self._variables))
         tests = {}
         for name, variable in zip(self._variables, variables, strict=True):
             known = ~np.isnan(variable)
@@ -134,7 +134,7 @@ class IndependenceWork(Work[IndependenceRecord]):
                 raise DataError(
                     f'testing "{name}" takes {windows.WINDOW} rows, and {known.sum()} have a value.'
                 )
-            ordered, advice = windows.Windows(x[known], variable[known]), ""
+            ordered, advice = windows.Windows(x[0, known], variable[known]), ""
             if fits:
                 rows = DrawnRows(x, u, parts)
                 dependence = Dependence.of(fits.model, fits.main, rows, variable, by_score=False)
@@ -155,7 +155,7 @@ class IndependenceWork(Work[IndependenceRecord]):
     def _test_assumed(
         self, drawn: Drawn, fits: JobFits, warnings: list[str]
     ) -> dict[str, Independence]:
-        x, u, parts, *columns = np.hstack(drawn.tables)
+        x, u, parts, columns = drawn.columns(len(self._assumed) + len(self._conditions))
         sides = dict(
             zip(self._conditions, np.nan_to_num(columns[len(self._assumed) :]), strict=True)
         )
@@ -255,7 +255,7 @@ class IndependenceAnalysis(Analysis[IndependenceSection, IndependenceRecord]):
     ) -> IndependenceSection:
         model = others.get(SWeightsAnalysis.name)
         if section.observable is None and isinstance(model, SWeightsSection):
-            return section.model_copy(update={"observable": model.observable})
+            return section.model_copy(update={"observable": next(iter(model.spans))})
         return section
 
     def bind(self, section: IndependenceSection, binding: Binding) -> IndependenceWork:

@@ -109,7 +109,12 @@ class SegmentLoadings(Summation[LoadingsByVariable]):
 @dataclass(frozen=True)
 class Drawn(Partial):
     rows: int  # that might have been drawn
-    tables: list[Floats]  # by rows: the observable, the input weight, the part, and the variables
+    tables: list[Floats]  # by rows: the observables, the input weight, the part, the variables
+
+    def columns(self, variables: int) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return those four, given how many variables there are."""
+        x, (u, parts), rest = np.split(np.hstack(self.tables), [-variables - 2, -variables])
+        return x, u, parts, rest
 
 
 @dataclass(frozen=True)
@@ -141,16 +146,17 @@ class _Drawing:
     def __init__(self, draw: Draw, chunk: int) -> None:
         self._draw, self._random = draw, np.random.default_rng(chunk)
         self._rows = 0
-        self._tables: list[Floats] = [np.empty((3 + len(draw.variables), 0))]
+        columns = len(draw.observable.each) + 2 + len(draw.variables)
+        self._tables: list[Floats] = [np.empty((columns, 0))]
 
     def add(self, rows: Rows) -> None:
         selected = self._draw.observable.select(rows)
-        drawn = np.flatnonzero(self._random.random(len(selected.x)) < self._draw.share)
+        drawn = np.flatnonzero(self._random.random(selected.counts.used) < self._draw.share)
         picked = rows.take(np.flatnonzero(selected.used)[drawn])
         parts = np.zeros(len(drawn)) if selected.parts is None else selected.parts[drawn]
-        columns = [selected.x[drawn], selected.weights[drawn], parts]
+        columns = [*np.atleast_2d(selected.x)[:, drawn], selected.weights[drawn], parts]
         self._tables.append(np.array([*columns, *map(picked.floats, self._draw.variables)]))
-        self._rows += len(selected.x)
+        self._rows += selected.counts.used
 
     def finish(self) -> Drawn:
         return Drawn(self._rows, [np.hstack(self._tables)])

@@ -111,7 +111,7 @@ class Slices:
         side: Any = "left" if cuts[-1] < variable.max() else "right"
         numbers = np.searchsorted(np.unique(cuts), variable, side)
         binned = [
-            Binned.of(x[rows], None if u is None else u[rows], *model.mixture.ranges[0])
+            Binned.of(x[:, rows], None if u is None else u[rows], model.mixture.ranges)
             for rows in (numbers == number for number in np.unique(numbers))
         ]
         unit = 1.0 if u is None else np.sum(u * u) / np.abs(u).sum()

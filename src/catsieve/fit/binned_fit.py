@@ -10,7 +10,7 @@ from catsieve.errors import FitError
 from catsieve.fit.likelihood import Likelihood, Points
 from catsieve.fit.maximise import FitResult, SpikeError, approach, settle
 from catsieve.fit.model import Model
-from catsieve.fit.moments import MERGES, Binned
+from catsieve.fit.moments import MERGES, SIDES, Binned
 from catsieve.fit.parameters import Role
 from catsieve.fit.shapes.base import BINS
 from catsieve.fit.signed import with_negative_yields
@@ -82,7 +82,9 @@ def _other_ends(fine: Likelihood, free: Floats) -> Iterator[Floats]:
 
 def merge_for(model: Model, free: Floats, across: int = 8) -> int:
     """Return how many bins to merge for a quick fit that leaves `across` of them to a width."""
-    ((low, high),) = model.mixture.ranges
+    (low, high), *others = model.mixture.ranges
+    if others:  # whose cells are few already
+        return max(SIDES[1 + len(others)] // (50 if across <= 8 else 100), 1)
     is_width = [parameter.role is Role.WIDTH for parameter in model.mixture.parameters]
     bins = model.values(free)[is_width].min(initial=np.inf) / (high - low) * BINS
     return max((merge for merge in MERGES if across * merge <= bins), default=1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from catsieve.arrays import Floats
 from catsieve.fit.algebra import invert
 from catsieve.fit.mixture import Mixture
-from catsieve.fit.moments import Histogram, bins_of
+from catsieve.fit.moments import SIDES, Histogram, bins_of
 from catsieve.fit.shapes.base import BINS
 from catsieve.fit.support import Support, nodes
 
 _CHI_SQUARE_BINS = 50
+_CHI_SQUARE_SIDES = {2: 20, 3: 10}
 _FEWEST = 5  # expected rows in a bin, below which Pearson's sum does not follow χ²
 
 
@@ -67,10 +69,32 @@ def variance(seen: Histogram, mean: Floats) -> Floats:
     return seen.squares + typical * (mean - seen.weight)
 
 
+def _in_cells(mixture: Mixture, values: Floats, fine: Histogram) -> tuple[Floats, Histogram]:
+    """Return what is expected, and what is seen, in a coarse grid over several observables."""
+    count = len(mixture.ranges)
+    side, mean = _CHI_SQUARE_SIDES[count], np.zeros(())
+    for size, (product, settings) in zip(
+        mixture.yields(values), mixture.split(values), strict=True
+    ):
+        factors = (
+            _integrated(support, partial(shape.density, values=own), side)
+            for (shape, own), support in zip(
+                product.split(settings), mixture.all_supports, strict=True
+            )
+        )
+        mean = mean + size * reduce(np.multiply.outer, factors).ravel()
+    blocks, within = (side, SIDES[count] // side) * count, tuple(range(1, 2 * count, 2))
+    return mean, Histogram(
+        *(sums.reshape(blocks).sum(within).ravel() for sums in vars(fine).values())
+    )
+
+
 def chi_square(mixture: Mixture, values: Floats, fine: Histogram, fitted: int) -> ChiSquare:
-    """Return Pearson's χ² in 50 equal bins, with sparse neighbours joined."""
-    mean = expected(mixture, values, _CHI_SQUARE_BINS)
-    seen = fine.coarser(_CHI_SQUARE_BINS)
+    """Return Pearson's χ² in 50 bins, or in cells of several observables. Sparse ones join."""
+    if len(mixture.ranges) == 1:
+        mean, seen = expected(mixture, values, _CHI_SQUARE_BINS), fine.coarser(_CHI_SQUARE_BINS)
+    else:
+        mean, seen = _in_cells(mixture, values, fine)
     starts = _group_starts(mean, _FEWEST * fine.unit)
     mean = np.add.reduceat(mean, starts)
     seen = Histogram(*(np.add.reduceat(sums, starts) for sums in vars(seen).values()))

@@ -27,6 +27,8 @@ class Points:
     weights: Floats
 
     def __add__(self, other: "Points") -> "Points":
+        if not len(other.weights):  # whatever its number of observables
+            return self
         return Points(np.hstack([self.x, other.x]), np.concatenate([self.weights, other.weights]))
 
     def times(self, factor: float) -> "Points":

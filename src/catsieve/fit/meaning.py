@@ -6,6 +6,7 @@ import numpy as np
 
 from catsieve.arrays import Floats
 from catsieve.fit.model import Free, Model
+from catsieve.fit.moments import SIDES
 
 _SIGNIFICANT = 4  # errors of its yield, for a peak that was free to go anywhere
 _WIDEST = 1 / 3  # of the range; a uniform density has 0.29
@@ -15,9 +16,15 @@ _ENTANGLED = 10  # times the error that a yield would have if the shapes were kn
 def doubts(model: Model, values: Floats, errors: Floats, known_shapes: Floats) -> Iterator[str]:
     """Yield warnings. `known_shapes` has the errors of the yields with the shapes held fixed."""
     mixture = model.mixture
-    ((low, high),), names = mixture.ranges, list(mixture.components)
+    names, keys = list(mixture.components), list(next(iter(mixture.components.values())).shapes)
     roaming = set()
     for component, peak in mixture.peaks(values):
+        low, high = mixture.ranges[keys.index(peak.owner.split(".")[1]) if len(keys) > 1 else 0]
+        if len(keys) > 1 and peak.width < (high - low) / SIDES[len(keys)]:
+            yield (
+                f'the peak "{peak.owner}" is narrower than the cells of the fit, so the errors are '
+                "rough. Narrow its range."
+            )
         position, width = (model.settings.get(f"{peak.owner}.{key}") for key in ("mean", "sigma"))
         width = model.settings.get(f"{peak.owner}.sigma_low", width)
         if isinstance(position, Free) and not low <= peak.centre <= high:

@@ -17,7 +17,7 @@ from catsieve.errors import FitError
 from catsieve.fit.algebra import weighted_sum
 from catsieve.fit.parameters import Parameter, Role
 from catsieve.fit.shapes.base import Guess, PeakPlace, Shape
-from catsieve.fit.support import Support
+from catsieve.fit.support import Support, nodes
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Product:
         return Product({key: support.observed(shape) for (key, shape), support in shapes})
 
     def peaks(self, values: Floats) -> Iterator[PeakPlace]:
-        for key, (shape, settings) in zip(self.shapes, self._split(values), strict=True):
+        for key, (shape, settings) in zip(self.shapes, self.split(values), strict=True):
             yield from (peak.within(key) for peak in shape.peaks(settings))
 
     @cached_property
@@ -54,12 +54,12 @@ class Product:
     def _spans(self) -> list[slice]:
         return _spans([len(shape.parameters) for shape in self.shapes.values()])
 
-    def _split(self, values: Floats) -> list[tuple[Shape, Floats]]:
+    def split(self, values: Floats) -> list[tuple[Shape, Floats]]:
         shapes = zip(self.shapes.values(), self._spans, strict=True)
         return [(shape, values[span]) for shape, span in shapes]
 
     def _factors(self, x: Floats, values: Floats) -> list[Floats]:
-        shapes = zip(self._split(values), x, strict=True)
+        shapes = zip(self.split(values), x, strict=True)
         return [shape.density(coordinate, settings) for (shape, settings), coordinate in shapes]
 
     def density(self, x: Floats, values: Floats) -> Floats:
@@ -68,7 +68,7 @@ class Product:
     def gradient(self, x: Floats, values: Floats, density: Floats) -> Iterator[Floats]:
         """Yield the derivative by each parameter: that of its shape, times the other shapes."""
         factors = self._factors(x, values) if len(self.shapes) > 1 else [density]
-        for at, (shape, settings) in enumerate(self._split(values)):
+        for at, (shape, settings) in enumerate(self.split(values)):
             for slope in shape.gradient(x[at], settings, factors[at]):
                 yield reduce(np.multiply, factors[:at] + factors[at + 1 :], slope)
 
@@ -78,12 +78,10 @@ class Product:
         return [start for shape, guess in shapes for start in shape.starts(guess)]
 
     def scales(self, values: Floats) -> list[float]:
-        return [
-            scale for shape, settings in self._split(values) for scale in shape.scales(settings)
-        ]
+        return [scale for shape, settings in self.split(values) for scale in shape.scales(settings)]
 
     def is_valid(self, values: Floats) -> bool:
-        return all(shape.is_valid(settings) for shape, settings in self._split(values))
+        return all(shape.is_valid(settings) for shape, settings in self.split(values))
 
 
 def _spans(sizes: Sequence[int], first: int = 0) -> list[slice]:
@@ -107,8 +105,34 @@ class Mixture:
     @cached_property
     def support(self) -> Support:
         """That of a lone observable."""
-        (support,) = self.supports or [Support.whole(*span) for span in self.ranges]
+        (support,) = self.all_supports
         return support
+
+    def nodes(self) -> tuple[Floats, Floats]:
+        """Return points, observables by points, and weights that integrate over the support."""
+        if len(self.ranges) == 1:
+            x, weights = nodes(self.support)
+            return x[np.newaxis], weights
+        count = 120 if len(self.ranges) == 2 else 40
+        sides = [np.linspace(low, high, 2 * count + 1)[1::2] for low, high in self.ranges]
+        sides = [
+            x[support.contains(x)] for x, support in zip(sides, self.all_supports, strict=True)
+        ]
+        grid = np.array([along.ravel() for along in np.meshgrid(*sides, indexing="ij")])
+        return grid, np.full(grid.shape[1], self.volume / count ** len(sides))
+
+    @cached_property
+    def all_supports(self) -> Sequence[Support]:
+        return self.supports or [Support.whole(*span) for span in self.ranges]
+
+    def projection(self, at: int, values: Floats) -> tuple["Mixture", Floats]:
+        """Return the mixture along one observable, and its values."""
+        shapes, settings = {}, [self.yields(values)]
+        for (name, product), span in zip(self.components.items(), self._spans, strict=True):
+            shapes[name], own = product.split(values[span])[at]
+            settings.append(own)
+        mixture = replace(Mixture.of(shapes), supports=self.supports[at : at + 1])
+        return mixture, np.concatenate(settings)
 
     @cached_property
     def _observed(self) -> list[Product]:

@@ -4,8 +4,10 @@ Two points at mean ± sd have a bin's first two moments, so their likelihood is 
 the third derivative of the log density across one bin.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import reduce
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from catsieve.arrays import Floats, Ints
 from catsieve.fit.likelihood import Points
 from catsieve.fit.shapes.base import BINS
 
+Ranges = Sequence[tuple[float, float]]
+
+SIDES = {2: 200, 3: 50}  # the bins along each of several observables
 MERGES = (1, 2, 4, 8, 16, 32, 64)  # how many of the finest bins may be taken as one
 _MOST_BINS = 4 * BINS  # over all parts, which have fewer each if they are many
 
@@ -64,6 +69,56 @@ class MomentSums:
 
 
 @dataclass(frozen=True)
+class CellSums:
+    """The same in the cells of several observables, with a Σud and a Σud² along each."""
+
+    weight: Floats
+    firsts: Floats  # observables by cells
+    seconds: Floats
+
+    @classmethod
+    def zero(cls, cells: int, observables: int) -> Self:
+        return cls(np.zeros(cells), *np.zeros((2, observables, cells)))
+
+    def __getitem__(self, cells: slice) -> "CellSums":
+        return CellSums(self.weight[cells], self.firsts[:, cells], self.seconds[:, cells])
+
+    def add(self, cells: Ints, offsets: Floats, weights: Floats) -> None:
+        np.add.at(self.weight, cells, weights)
+        for first, second, along in zip(self.firsts, self.seconds, offsets, strict=True):
+            np.add.at(first, cells, amounts := weights * along)
+            np.add.at(second, cells, amounts * along)
+
+    def __add__(self, other: "CellSums") -> "CellSums":
+        return CellSums(
+            self.weight + other.weight, self.firsts + other.firsts, self.seconds + other.seconds
+        )
+
+    def points(self, ranges: Ranges, merge: int) -> Points:
+        """Return two points along each observable, which keep a group of cells' mean and spread."""
+        count, cells = len(ranges), np.flatnonzero(self.weight)
+        shape = (SIDES[count],) * count
+        corners = np.array(np.unravel_index(cells, shape))
+        _, group = np.unique(
+            np.ravel_multi_index(tuple(corners // merge), shape), return_inverse=True
+        )
+        weight, first = self.weight[cells], self.firsts[:, cells]
+        squares = self.seconds[:, cells] + corners * (2 * first + corners * weight)
+        total = np.bincount(group, weight)
+        mean, square = (
+            np.array([np.bincount(group, along) for along in sums]) / total
+            for sums in (first + corners * weight, squares)
+        )
+        reach = np.sqrt(count * np.maximum(square - mean**2, 0))
+        places = np.hstack(
+            [mean + step[:, None] * reach for step in (*np.eye(count), *-np.eye(count))]
+        )
+        low, high = np.array(ranges).T[:, :, None]
+        x = np.clip(low + places * (high - low) / SIDES[count], low, high)
+        return Points(x, np.tile(total / (2 * count), 2 * count))
+
+
+@dataclass(frozen=True)
 class Histogram:
     """Σu, Σ|u| and Σu² in equal bins."""
 
@@ -73,6 +128,14 @@ class Histogram:
 
     def coarser(self, bins: int) -> "Histogram":
         return Histogram(*(sums.reshape(bins, -1).sum(axis=1) for sums in vars(self).values()))
+
+    def projections(self, observables: int) -> list["Histogram"]:
+        """Return the histogram along each observable, given how many its cells are of."""
+        if observables == 1:
+            return [self]
+        cubes = [sums.reshape((SIDES[observables],) * observables) for sums in vars(self).values()]
+        others = (tuple({*range(observables)} - {at}) for at in range(observables))
+        return [Histogram(*(cube.sum(axis=axes) for cube in cubes)) for axes in others]
 
     @property
     def unit(self) -> float:
@@ -90,6 +153,12 @@ def bins_of(x: Floats, low: float, high: float, count: int) -> tuple[Ints, Float
     return bins, offsets
 
 
+if TYPE_CHECKING:
+    _Sums = Any  # two of one kind add, which a union cannot say
+else:
+    _Sums = MomentSums | CellSums
+
+
 @dataclass
 class Binned:
     """The moments of some rows. A spread needs weights of one sign, so the signs are kept apart.
@@ -97,36 +166,52 @@ class Binned:
     The bins of several parts lie end to end. Take them out with `parts` before any other use.
     """
 
-    low: float
-    high: float
+    ranges: list[tuple[float, float]]
     bins: int  # of one part
     rows_by_part: Ints
-    positive: MomentSums
-    negative: MomentSums | None  # this and the next only if the rows have weights
-    squared: MomentSums | None
+    # Each is `MomentSums`, or `CellSums` if there are several observables.
+    positive: _Sums
+    negative: _Sums | None  # this and the next only if the rows have weights
+    squared: _Sums | None
 
     @classmethod
-    def empty(cls, low: float, high: float, *, weighted: bool, parts: int = 1) -> Self:
+    def empty(cls, ranges: Ranges, *, weighted: bool, parts: int = 1) -> Self:
         fine_enough = (BINS // merge for merge in MERGES if parts * BINS // merge <= _MOST_BINS)
-        bins = next(fine_enough, BINS // MERGES[-1])
-        negative, squared = (MomentSums.zero(parts * bins) if weighted else None for _ in range(2))
-        rows = np.zeros(parts, np.int64)
-        return cls(low, high, bins, rows, MomentSums.zero(parts * bins), negative, squared)
+        count = len(ranges)
+        bins = next(fine_enough, BINS // MERGES[-1]) if count == 1 else SIDES[count] ** count
+
+        def zero() -> MomentSums | CellSums:
+            return (
+                MomentSums.zero(parts * bins) if count == 1 else CellSums.zero(parts * bins, count)
+            )
+
+        negative, squared = (zero() if weighted else None for _ in range(2))
+        return cls(list(ranges), bins, np.zeros(parts, np.int64), zero(), negative, squared)
 
     @classmethod
-    def of(cls, x: Floats, u: Floats | None, low: float, high: float) -> Self:
-        binned = cls.empty(low, high, weighted=u is not None)
+    def of(cls, x: Floats, u: Floats | None, ranges: Ranges) -> Self:
+        binned = cls.empty(ranges, weighted=u is not None)
         binned.add(x, u)
         return binned
 
+    def _locate(self, x: Floats) -> tuple[Ints, Floats]:
+        if len(self.ranges) == 1:
+            return bins_of(x.ravel(), *self.ranges[0], self.bins)
+        side = SIDES[len(self.ranges)]
+        bins, offsets = zip(
+            *(bins_of(along, *span, side) for along, span in zip(x, self.ranges, strict=True)),
+            strict=True,
+        )
+        return reduce(lambda cells, along: cells * side + along, bins), np.array(offsets)
+
     def add(self, x: Floats, u: Floats | None, parts: Ints | None = None) -> None:
-        bins, offsets = bins_of(x, self.low, self.high, self.bins)
+        bins, offsets = self._locate(x)
         if parts is None:
-            self.rows_by_part += len(x)
+            self.rows_by_part += len(bins)
         else:
             self.rows_by_part += np.bincount(parts, minlength=len(self.rows_by_part))
             bins += parts * self.bins
-        self.positive.add(bins, offsets, np.ones(len(x)) if u is None else np.maximum(u, 0))
+        self.positive.add(bins, offsets, np.ones(len(bins)) if u is None else np.maximum(u, 0))
         if u is not None and self.negative and self.squared:
             self.negative.add(bins, offsets, np.maximum(-u, 0))
             self.squared.add(bins, offsets, u * u)
@@ -159,8 +244,10 @@ class Binned:
     def rows(self) -> int:
         return int(self.rows_by_part.sum())
 
-    def _points(self, sums: MomentSums, merge: int) -> Points:
-        return sums.points(self.low, self.high, max(merge * self.bins // BINS, 1))
+    def _points(self, sums: MomentSums | CellSums, merge: int) -> Points:
+        if isinstance(sums, CellSums):
+            return sums.points(self.ranges, merge)
+        return sums.points(*self.ranges[0], max(merge * self.bins // BINS, 1))
 
     def points(self, merge: int = 1) -> Points:
         """Return points of weight Σu, for groups of `merge` of the finest bins."""

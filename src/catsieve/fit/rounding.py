@@ -20,7 +20,8 @@ def find_lattice(
     binned: Binned, allows: Callable[[Floats], Bools], *, has_rows_beyond: bool
 ) -> Lattice | None:
     """Return the even lattice on which all the rows lie, if there is one."""
-    squares, width = binned.squares(), (binned.high - binned.low) / binned.bins
+    ((low, high),) = binned.ranges
+    squares, width = binned.squares(), (high - low) / binned.bins
     below, above = squares.x.reshape(2, -1)
     if binned.rows < len(below) + _FEWEST_REPEATS or np.any(above - below > _ALIKE * width):
         return None
@@ -38,8 +39,8 @@ def find_lattice(
     if single.mean() < 0.25 or np.abs(origin + step * places - values).max() > _ASTRAY * step:
         return None
     # Points that no row has may lie beyond those seen. One on the range's end is in the range.
-    before = max(int((origin - binned.low) / step + 1e-3), 0)
-    last = max(int((binned.high - origin) / step + 1e-3), int(places[-1]))
+    before = max(int((origin - low) / step + 1e-3), 0)
+    last = max(int((high - origin) / step + 1e-3), int(places[-1]))
     points = origin + step * np.arange(-before, last + 1)
     counts = np.zeros(len(points))
     counts[places.astype(int) + before] = rows
@@ -50,7 +51,7 @@ def find_lattice(
         return None
 
     reach = [points[0] - step / 2, points[-1] + step / 2]
-    for end, inner, limit in ((0, 1, binned.low), (-1, -2, binned.high)):
+    for end, inner, limit in ((0, 1, low), (-1, -2, high)):
         was_cut_first = not has_rows_beyond and counts[end] < _HALVED * counts[inner]
         if was_cut_first and abs(points[end] - limit) < _ASTRAY * step:
             reach[end] = limit

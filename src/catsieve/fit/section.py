@@ -1,10 +1,11 @@
 """A model as a job writes it: an observable, its range and the components."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from itertools import product
 from typing import Annotated
 
 from pydantic import Field
@@ -12,9 +13,10 @@ from pydantic import Field
 from catsieve.errors import JobError, quoted, suggestion
 from catsieve.expression.parse import parse
 from catsieve.expression.tree import Column, Expression, Function
-from catsieve.fit.mixture import Mixture
+from catsieve.fit.mixture import Mixture, Product
 from catsieve.fit.model import Free, Model, Setting
 from catsieve.fit.parameters import Parameter, Role
+from catsieve.fit.shapes.base import Shape
 from catsieve.fit.spec import Borrowed, Component, FittedParameter, ParameterSetting, Piece, Tables
 from catsieve.fit.support import Support
 from catsieve.spec.base import Name, Range, Section, Sql, problem
@@ -29,18 +31,48 @@ def _at(*keys: str) -> Iterator[None]:
 
 
 class ModelSection(Section):
-    observable: Sql
-    range: Range
+    observable: Sql | None = None
+    range: Range | None = None
+    observables: Annotated[dict[Name, Range], Field(min_length=2, max_length=3)] | None = None
     weight: Sql | None = None
     parameters: dict[Name, ParameterSetting] | None = None  # that belong to no shape
     components: Annotated[dict[Name, Component], Field(min_length=1)]
 
+    @property
+    def spans(self) -> dict[str, tuple[float, float]]:
+        """The range of each observable."""
+        lone = {self.observable: self.range} if self.observable and self.range else {}
+        return dict(self.observables or lone)
+
     def pieces(self) -> Iterator[Piece]:
         """Yield each component and each part of a sum."""
         for name, component in self.components.items():
-            yield from component.pieces(name, "components", name)
+            yield from component.pieces(name, next(iter(self.spans)), "components", name)
+
+    def _check_observables(self) -> None:
+        if self.observables and (self.observable or self.range):
+            raise problem("give either `observable` and `range`, or `observables`.", "observables")
+        if not self.spans:
+            raise problem(f"needs `{'range' if self.observable else 'observable'}`.")
+        wanted = set(self.observables or ())
+        for piece in self.pieces():
+            given, is_top = set(piece.component.shapes or ()), piece.name in self.components
+            if given != (wanted if is_top else set()):
+                mend = f"a shape for each of {quoted(self.spans)}, under `shapes`"
+                raise problem(f"needs {mend if wanted and is_top else 'one `shape`'}.", *piece.keys)
+
+    def _source(self, name: str, observable: str) -> Piece:
+        """Return the shape that a component has in one of several observables."""
+        shape = (self.components[name].shapes or {})[observable]
+        wanted = shape if isinstance(shape, str) else f"{name}.{observable}"
+        own = {p.name: p for p in self.pieces() if p.keys[2:] == ("shapes", observable)}
+        if wanted not in own:
+            message = f'no component has a shape "{wanted}" of its own. {suggestion(wanted, own)}'
+            raise problem(message, "components", name, "shapes", observable)
+        return own[wanted]
 
     def check(self) -> None:
+        self._check_observables()
         for name, component in self.components.items():
             if "fraction" in component.given:
                 raise problem(
@@ -52,7 +84,7 @@ class ModelSection(Section):
         model = self.model({})
         self._check_limits(model)
         lost = [name for name in self.components if _is_lost(name, model)]
-        if len(lost) > 1:
+        if len(lost) > 1 and not self.observables:
             raise problem(
                 f"nothing tells the peaks {quoted(lost)} apart. "
                 "Give each a start, as in `mean: {start: 3.1}`.",
@@ -71,19 +103,34 @@ class ModelSection(Section):
                     raise problem(f"needs a value above {low:.3g}{most}.", *piece.keys, key)
 
     def _mixture(self, tables: Tables) -> Mixture:
-        span = float(self.range[0]), float(self.range[1])
+        def build(piece: Piece, known: Tables) -> Shape:
+            low, high = map(float, self.spans[piece.observable])
+            return piece.component.build(piece.name, (low, high), piece.observable, known)
+
+        pieces = {piece.name: piece for piece in self.pieces() if not piece.component.shapes}
         # The innermost first, so that a wrong formula is laid at its own door.
-        for piece in reversed(list(self.pieces())):
+        for piece in reversed(pieces.values()):
             with _at(*piece.keys, "density"):
-                piece.component.build(piece.name, span, self.observable, {})
-        return Mixture.of(
+                build(piece, {})
+        if not self.observables:
+            return Mixture.of({name: build(pieces[name], tables) for name in self.components})
+        return Mixture(
             {
-                name: component.build(name, span, self.observable, tables)
-                for name, component in self.components.items()
+                name: Product({key: build(self._source(name, key), tables) for key in self.spans})
+                for name in self.components
             }
         )
 
-    def model(self, tables: Tables, support: Support | None = None) -> Model:
+    def _ties_to_other_shapes(self, names: Sequence[str]) -> Iterator[tuple[str, Setting]]:
+        for component, observable in product(self.components, self.observables or ()):
+            own, source = (
+                f"{component}.{observable}.",
+                f"{self._source(component, observable).name}.",
+            )
+            for name in (name for name in names if name.startswith(own) and own != source):
+                yield name, Function(Column(source + name.removeprefix(own)))
+
+    def model(self, tables: Tables, supports: Sequence[Support] = ()) -> Model:
         mixture, extras = self._mixture(tables), self.parameters or {}
         names = [*mixture.names, *extras]
         settings: dict[str, Setting] = dict.fromkeys(names, Free())
@@ -94,11 +141,11 @@ class ModelSection(Section):
             for key, given in piece.component.settings.items():
                 with _at(*piece.keys, key):
                     settings[f"{piece.name}.{key}"] = _setting(given, piece.name, names)
-        settings = _ties_last(settings)
+        settings = _ties_last(settings | dict(self._ties_to_other_shapes(names)))
         mixture = replace(
             mixture,
             extras=[Parameter(name, component=_user(name, settings)) for name in extras],
-            supports=[support] if support and not support.is_whole else [],
+            supports=[] if all(support.is_whole for support in supports) else supports,
         )
         return Model(mixture, settings)
 

@@ -18,7 +18,6 @@ from catsieve.fit.model import Free, Model, Setting
 from catsieve.fit.moments import Binned
 from catsieve.fit.parameters import Role
 from catsieve.fit.parts import Attempt, Mapper, PartsFit, fit_together, with_total
-from catsieve.fit.support import nodes
 
 # The width of the constraints in scales, and the imagined rows of each component. A firmer hold is
 # tried only if the fit fails under the one before.
@@ -79,7 +78,7 @@ def _held(model: Model, free: Floats, width: float) -> Model:
 
 def _imagined(model: Model, free: Floats) -> Points:
     """Return one row's worth of each component, spread over its quantiles."""
-    x, weights = nodes(model.mixture.support)
+    x, weights = model.mixture.nodes()
     below = np.cumsum(model.mixture.densities(x, model.values(free)) * weights, axis=1)
     places = np.concatenate([np.searchsorted(cdf, _QUANTILES * cdf[-1]) for cdf in below])
-    return Points(x[np.newaxis, places], np.full(len(places), 1 / len(_QUANTILES)))
+    return Points(x[:, places], np.full(len(places), 1 / len(_QUANTILES)))

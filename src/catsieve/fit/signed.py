@@ -12,7 +12,6 @@ from catsieve.errors import FitError
 from catsieve.fit.likelihood import Likelihood
 from catsieve.fit.maximise import FitResult, settle
 from catsieve.fit.model import Model
-from catsieve.fit.support import nodes
 
 _ROUNDS = 4
 _DEEPEST = 0.9  # the share of the density that negative yields may take, at any point
@@ -42,7 +41,7 @@ def with_negative_yields(fit: FitResult, is_shared: Bools | None = None) -> FitR
 def _terms(model: Model, free: Floats) -> tuple[Floats, Floats]:
     """Return the yields, and the densities across the support."""
     values = model.values(free)
-    x, _ = nodes(model.mixture.support)
+    x, _ = model.mixture.nodes()
     return model.mixture.yields(values), model.mixture.densities(x, values)
 
 

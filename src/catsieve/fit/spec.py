@@ -129,7 +129,18 @@ class Component(Section):
     __pydantic_extra__: dict[str, ParameterSetting] = Field(init=False)
 
     # In Python it may also be a function or a frozen SciPy distribution.
-    shape: Annotated[Any, WithJsonSchema({"enum": SHAPES})]
+    shape: Annotated[Any, WithJsonSchema({"enum": SHAPES})] = None
+    # For several observables: a shape for each, or another component's, as in "signal.m".
+    shapes: (
+        dict[
+            str,
+            Annotated[
+                Annotated["Component", Tag("own")] | Annotated[str, Tag("other's")],
+                Discriminator(lambda given: "other's" if isinstance(given, str) else "own"),
+            ],
+        ]
+        | None
+    ) = None
     degree: Annotated[Whole, Field(ge=0, le=MAX_DEGREE)] | None = None
     file: str | None = None
     catalog: Texts | None = None
@@ -144,8 +155,13 @@ class Component(Section):
     @model_validator(mode="before")
     @classmethod
     def _known_parameters(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or "shape" not in given:
+        if not isinstance(given, dict):
             return given
+        if given.get("shapes") is not None:
+            refuse_unknown(given, ["shapes", "yield"])
+            return given
+        if given.get("shape") is None:
+            raise problem("needs `shape`.")
         shape = "function" if is_function(given["shape"]) else str(given["shape"])
         if shape not in (*SHAPES, "function"):
             raise problem(f'unknown shape "{shape}". {suggestion(shape, SHAPES)}', "shape")
@@ -182,14 +198,20 @@ class Component(Section):
     def given(self) -> dict[str, Any]:
         return self.__pydantic_extra__
 
-    def pieces(self, name: str, *keys: str) -> Iterator["Piece"]:
-        """Yield this component, and then each of its parts."""
-        yield Piece(name, keys, self)
-        for part_name, part in (self.parts or {}).items():
-            yield from part.pieces(f"{name}.{part_name}", *keys, "parts", part_name)
+    def pieces(self, name: str, observable: str, *keys: str) -> Iterator["Piece"]:
+        """Yield this component, and then each of its own shapes and parts."""
+        yield Piece(name, keys, self, observable)
+        for key, shape in (self.shapes or {}).items():
+            if isinstance(shape, Component):
+                yield from shape.pieces(f"{name}.{key}", key, *keys, "shapes", key)
+        for key, part in (self.parts or {}).items():
+            yield from part.pieces(f"{name}.{key}", observable, *keys, "parts", key)
 
     def resolved(self, observable: str) -> Self:
         """Return the component with the defaults of its templates written out."""
+        if self.shapes:
+            shapes = {k: s if isinstance(s, str) else s.resolved(k) for k, s in self.shapes.items()}
+            return self.model_copy(update={"shapes": shapes})
         if self.parts:
             parts = {name: part.resolved(observable) for name, part in self.parts.items()}
             return self.model_copy(update={"parts": parts})
@@ -256,3 +278,4 @@ class Piece:
     name: str  # such as "signal.core"
     keys: tuple[str, ...]  # in the job, from `components` down
     component: Component
+    observable: str

@@ -13,14 +13,19 @@ _PEAKS = 3
 def starts(model: Model, histogram: Histogram) -> list[Floats]:
     """Return a few distinct starts for the free parameters. Those the job gives are kept."""
     mixture = model.mixture
-    ((low, high),) = mixture.ranges
+    projections = zip(histogram.projections(len(mixture.ranges)), mixture.ranges, strict=True)
+    by_observable = [_guesses(along.weight / histogram.unit, *span) for along, span in projections]
     equal_yields = [histogram.weight.sum() / len(mixture.components)] * len(mixture.components)
     distinct: dict[bytes, Floats] = {}
-    for guess in _guesses(histogram.weight / histogram.unit, low, high):
+    # The first guesses along each observable go together, and so do the last.
+    for guesses in (
+        *zip(*(along[:-1] for along in by_observable), strict=False),
+        [along[-1] for along in by_observable],
+    ):
         values = equal_yields + [
             value
             for component in mixture.components.values()
-            for value in component.starts([guess])
+            for value in component.starts(guesses)
         ]
         given = zip(model.places, model.free.values(), strict=True)
         start = np.clip(

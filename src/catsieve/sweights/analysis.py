@@ -34,7 +34,7 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
 
     def resolved(self, section: SWeightsSection, others: Mapping[str, Section]) -> SWeightsSection:
         components = {
-            name: component.resolved(section.observable)
+            name: component.resolved(next(iter(section.spans)))
             for name, component in section.components.items()
         }
         return section.model_copy(update={"components": components})
@@ -48,21 +48,24 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
     def needs(self, stored: _Stored, application: Application) -> list[str]:
         section, where = stored.section, None if application.where else stored.where
         return [
-            text
-            for text in (section.observable, section.weight, where, *(section.split or ()))
-            if text
+            text for text in (*section.spans, section.weight, where, *(section.split or ())) if text
         ]
 
     def summary(self, stored: _Stored) -> list[str]:
         section, record = stored.section, stored.record
-        lines = [f"sWeights in {section.observable}, {list(section.range)}"]
+        lines = [
+            f"sWeights in {' and '.join(f'{x}, {list(span)}' for x, span in section.spans.items())}"
+        ]
         if section.weight:
             lines.append(f"  Input weight: {section.weight}")
         for name, degree in section.cows.items():
             lines.append(f"  Custom orthogonal weights: degree {degree} for {name}")
         if section.histograms:
             lines.append(f"  Histograms: {', '.join(section.histograms)}")
-        lines += [*describe_split(section), *_describe_support(record.support)]
+        lines += [
+            *describe_split(section),
+            *(line for s in record.supports for line in _describe_support(s)),
+        ]
         lines.append(f"  Rows: {record.rows}")
 
         fit, table = StoredFit.of(stored), [["parameter", "value", "error"]]
@@ -97,13 +100,16 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
             f"A row's weights miss their sum by at most {checks.weight_sum_deviation:.1e}.",
         ]
         captions: dict[Callable[..., object], str] = {
-            plots.plot_fit: "The fit and its components. The pulls' band is ±2σ.",
             plots.plot_weights: "Each component's weight, in each part of the split."
             if stored.record.split
             else "Each component's weight, beside its naive share of the density.",
             plots.plot_weight_histogram: "The weights that the rows got.",
         }
-        pictures = [Picture(partial(plot, fit), caption) for plot, caption in captions.items()]
+        if stored.section.observables:
+            del captions[plots.plot_weights]
+        fitted = "The fit and its components. The pulls' band is ±2σ."
+        pictures = [Picture(partial(plots.plot_fit, fit, x), fitted) for x in stored.section.spans]
+        pictures += [Picture(partial(plot, fit), caption) for plot, caption in captions.items()]
         for number in list(fit.parts)[:_PARTS_SHOWN] if fit.record.split else ():
             caption = f"The part {describe_cell(fit.section.split_grid(), number)}."
             pictures.append(Picture(partial(plots.plot_fit, fit.part(number)), caption))
@@ -120,11 +126,11 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
         )
 
 
-def _describe_support(support: Support | None) -> Iterator[str]:
-    if support and support.windows != ((support.low, support.high),):
+def _describe_support(support: Support) -> Iterator[str]:
+    if support.windows != ((support.low, support.high),):
         windows = ", ".join(f"[{low:.8g}, {high:.8g}]" for low, high in support.windows)
         yield f"  `where` leaves {windows}, on which the shapes are normalised"
-    if support and support.lattice:
+    if support.lattice:
         yield f"  The values are rounded to steps of {support.lattice.step:.4g}, and fitted as such"
 
 

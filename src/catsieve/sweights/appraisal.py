@@ -13,7 +13,9 @@ from catsieve.arrays import Floats
 from catsieve.errors import quoted
 from catsieve.fit import goodness, meaning
 from catsieve.fit.algebra import yield_covariance
+from catsieve.fit.correlation import correlations
 from catsieve.fit.curvature import Covariance
+from catsieve.fit.moments import Binned
 from catsieve.sweights.fitting import Fitted
 from catsieve.sweights.record import FitChecks, PartRecord
 
@@ -61,7 +63,7 @@ class Appraisal:
             ratios = self.fitted.exact.ratios[number, :count]
             yields_p_value = goodness.yields_p_value(ratios, noise, len(held))
         is_split = self.fitted.supplier.observable.split is not None
-        histogram = sample.binned.histogram.coarser(_BINS_OF_A_PART if is_split else _BINS)
+        histogram = _to_store(sample.binned, _BINS_OF_A_PART if is_split else _BINS)
         return PartRecord(
             parameters=dict(zip(names, values.tolist(), strict=True)),
             errors=_by_name(names, errors),
@@ -74,7 +76,7 @@ class Appraisal:
                 yields_p_value=yields_p_value,
                 weight_sum_deviation=self.deviation,
             ),
-            observable=[sums.tolist() for sums in vars(histogram).values()],
+            observable=histogram.tolist(),
         )
 
     def whole(self) -> tuple[PartRecord, list[str], Floats]:
@@ -104,7 +106,7 @@ class Appraisal:
         paid = sum(not first[name].is_constrained for name in shared) * (len(parts) - 1)
         chis = (goodness.ChiSquare.of(part.checks.chi2, part.checks.ndf) for part in parts)
         chi = reduce(add, chis, goodness.ChiSquare.of(0, paid))
-        histograms = (vars(s.binned.histogram.coarser(_BINS)).values() for s in fit.samples)
+        histograms = [_to_store(sample.binned, _BINS) for sample in fit.samples]
         record = PartRecord(
             parameters=dict(zip(names, values.sum(axis=0).tolist(), strict=True)),
             errors=_by_name(names, errors),
@@ -117,7 +119,7 @@ class Appraisal:
                 yields_p_value=None,
                 weight_sum_deviation=self.deviation,
             ),
-            observable=np.sum([list(sums) for sums in histograms], axis=0).tolist(),
+            observable=np.sum(histograms, axis=0).tolist(),
         )
         return record, names, covariance
 
@@ -133,6 +135,16 @@ class Appraisal:
                 "the model holds. Check the units of `range`, or fix some parameters."
             )
         yield from poor_fit(checks, poor)
+        tests = list(correlations(fit.samples[at], fit.result.free[at]))
+        # One component's correlation shows faintly in the others too, so only the worst is named.
+        for name, pair, p_value in sorted(tests, key=lambda test: test[2])[:1]:
+            if p_value < 10 * poor / len(tests):
+                observables = list(model.mixture.components[name].shapes)
+                both = quoted([observables[place] for place in pair])
+                yield (
+                    f'{both} are not independent within "{name}" (p = {p_value:.1g}), so its '
+                    "shapes do not multiply and the weights may be biased."
+                )
         if checks.yields_p_value is not None and checks.yields_p_value < poor:
             yields = model.mixture.names[: len(part.V)]
             held = [n for n in yields if n not in model.free or model.free[n].is_constrained]
@@ -145,6 +157,12 @@ class Appraisal:
         )
         known_shapes = np.sqrt(np.diag(part.V) * fit.samples[at].unit)
         yield from meaning.doubts(model, values, errors, known_shapes)
+
+
+def _to_store(binned: Binned, most: int) -> Floats:
+    projections = binned.histogram.projections(len(binned.ranges))
+    coarse = (along.coarser(min(most, len(along.weight))) for along in projections)
+    return np.hstack([list(vars(along).values()) for along in coarse])
 
 
 def poor_fit(checks: FitChecks | goodness.ChiSquare, poor: float = _POOR) -> Iterator[str]:

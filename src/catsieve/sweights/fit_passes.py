@@ -54,7 +54,7 @@ class Moments(OverUsedRows[BinnedRows]):
         observable = self.observable
         parts = 1 if self.is_pooled else observable.part_count
         weighted = observable.weight is not None
-        binned = Binned.empty(observable.low, observable.high, weighted=weighted, parts=parts)
+        binned = Binned.empty(observable.ranges, weighted=weighted, parts=parts)
         return BinnedRows(RowCounts(), binned)
 
     def add(self, sums: BinnedRows, rows: Rows) -> BinnedRows:
@@ -119,8 +119,10 @@ class ExactSums(Partial):
         shares = ratios[: len(components)]  # f/Z
         information = outer_sum(weighted[: len(components)], shares)
         if not np.isfinite(information).all():
+            row = np.atleast_2d(x)[:, np.argmin(np.isfinite(shares).all(axis=0))]
+            place = ", ".join(f"{value:.6g}" for value in row)
             raise FitError(
-                f"{file} has a row at {x[np.argmin(np.isfinite(shares).all(axis=0))]:.6g}, where "
+                f"{file} has a row at {place}, where "
                 f"{quoted(components)} have no density. Narrow the range, or add a component."
             )
         self.information[part] += information
@@ -151,7 +153,7 @@ class InverseCovariance(OverUsedRows[ExactSums]):
         used = self.observable.select(rows)
         for part, chosen in by_part(used.parts):
             u = None if used.u is None else used.u[chosen]
-            sums.add(part, self.bases[part], used.x[chosen], u, rows.file)
+            sums.add(part, self.bases[part], used.x[..., chosen], u, rows.file)
         return sums
 
     def merge(self, left: ExactSums, right: ExactSums) -> ExactSums:

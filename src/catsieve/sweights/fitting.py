@@ -61,8 +61,8 @@ class Fitter:
 
     def fit(self, tables: Tables, conditions: Mapping[str, Expression]) -> JobFits:
         sided = [self.observable.by_side(condition) for condition in conditions.values()]
-        support, (moments, *side_moments) = self._moments(sided)
-        model, shared = self.section.model(tables, support), self.section.shared or ()
+        supports, (moments, *side_moments) = self._moments(sided)
+        model, shared = self.section.model(tables, supports), self.section.shared or ()
         with self.engine.timed("Fitting"):
             if self.observable.split:
                 main = fit_parts(model, moments.binned.parts(), shared, self._each)
@@ -80,11 +80,12 @@ class Fitter:
             model, counts, rows.tolist(), exact, dict(zip(conditions, by_side, strict=True))
         )
 
-    def _moments(self, sided: Sequence[Observable]) -> tuple[Support, list[BinnedRows]]:
+    def _moments(self, sided: Sequence[Observable]) -> tuple[list[Support], list[BinnedRows]]:
         """Return what the rows can reach, and the moments for the job's fit and each other one."""
         observable = self.observable
-        reach = Reach.of(observable.where, observable.value)
+        reach, *further = (Reach.of(observable.where, each.value) for each in observable.each)
         support = reach.support(observable.low, observable.high)
+        others = [r.support(*span) for r, span in zip(further, observable.ranges[1:], strict=True)]
         passes = [Moments(each, support) for each in (observable, *sided)]
         # Rounding shows only in the finest bins, which the parts of a split may not have.
         pooled = [Moments(observable, support, is_pooled=True)] if observable.split else []
@@ -96,12 +97,14 @@ class Fitter:
                 "or their weights sum to zero or less. Check `where`, and the units of `range`."
             )
         has_rows_beyond = whole.counts.outside > 0
-        if lattice := find_lattice(whole.binned, reach.allows, has_rows_beyond=has_rows_beyond):
+        if not others and (
+            lattice := find_lattice(whole.binned, reach.allows, has_rows_beyond=has_rows_beyond)
+        ):
             support = replace(support, lattice=lattice)
             passes = [replace(moments, support=support) for moments in passes]
             self.engine.checkpoints.depend_on(lattice.points)
             totals = self.engine.scan("Binning rounded values", passes, self.chunks)
-        return support, [totals[moments] for moments in passes]
+        return [support, *others], [totals[moments] for moments in passes]
 
     def _each(self, function: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
         """Call a function on each part: on the workers, unless the parts are few."""
@@ -142,6 +145,7 @@ class Fitter:
     def _bases(self, fit: PartsFit) -> dict[int, Basis]:
         bases, rows = {}, sum(sample.binned.rows for sample in fit.samples)
         is_tabled = rows >= ROWS_TO_TABLE and len(fit.numbers) <= _PARTS_TO_TABLE
+        is_tabled &= not self.observable.others
         for number, (part, free) in zip(fit.numbers, fit.result.each(), strict=True):
             bases[number] = Basis(
                 part.model.mixture, part.model.values(free), self.section.cows, is_tabled
@@ -178,7 +182,9 @@ def _stepped(
     for number, sample, (part, free) in zip(
         fit.numbers, fit.samples, fit.result.each(), strict=True
     ):
-        exact.add(number, bases[number], sample.imagined.x[0], sample.imagined.weights, "the fit")
+        if len((imagined := sample.imagined).weights):
+            x = imagined.x if len(imagined.x) > 1 else imagined.x[0]
+            exact.add(number, bases[number], x, imagined.weights, "the fit")
         yield_covariance(exact.information[number], part.components)
         scores.append(part.score_from(free, exact.ratios[number]))
     return fit.result.stepped(np.array(scores) - leftover)

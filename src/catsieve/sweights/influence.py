@@ -85,7 +85,7 @@ PartTerms = list[tuple[int, Selector, RowTerms]]
 
 def terms_by_part(weighers: Weighers, used: UsedRows) -> PartTerms:
     return [
-        (part, rows, RowTerms.at(weighers.parts[part], used.x[rows]))
+        (part, rows, RowTerms.at(weighers.parts[part], used.x[..., rows]))
         for part, rows in by_part(used.parts)
     ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from catsieve.cube.grid import Grid
 from catsieve.expression.operations import compare
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Values
+from catsieve.fit.moments import Ranges
 from catsieve.storage.record import RowCounts
 from catsieve.sweights.split import Split
 
@@ -32,6 +34,16 @@ def in_range(values: Values, low: float, high: float) -> tuple[Bools, Floats]:
     return inside, np.clip(x if inside.all() else x[inside], low, high)
 
 
+def in_ranges(columns: Sequence[Values], ranges: Ranges, rows: int) -> tuple[Bools, Floats]:
+    """Return which rows are in every range, and their values as `UsedRows.x` has them."""
+    each = [in_range(values, *span) for values, span in zip(columns, ranges, strict=True)]
+    if len(each) == 1:
+        return each[0]
+    masks = [np.broadcast_to(inside, rows) for inside, _ in each]
+    inside = reduce(np.logical_and, masks)
+    return inside, np.array([x[inside[mask]] for mask, (_, x) in zip(masks, each, strict=True)])
+
+
 def scattered(weights: Floats, used: Bools) -> Floats:
     """Return the weights of the `used` rows in their places, and NaN for the others."""
     if weights.shape[1] == len(used):
@@ -45,7 +57,7 @@ def scattered(weights: Floats, used: Bools) -> Floats:
 class UsedRows:
     """The rows of a batch that a fit uses."""
 
-    x: Floats  # their observable
+    x: Floats  # their observable; or, if there are several, observables by rows
     u: Floats | None  # their input weights, if there are any
     parts: Ints | None  # their parts, if the fit is split
     used: Bools  # which they are, among all the rows of the batch
@@ -55,7 +67,7 @@ class UsedRows:
     @property
     def weights(self) -> Floats:
         """The input weights, which are 1 if the job gives none."""
-        return np.ones(len(self.x)) if self.u is None else self.u
+        return np.ones(self.counts.used) if self.u is None else self.u
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,15 @@ class Observable:
     high: float
     weight: Expression | None = None
     split: Split | None = None
+    others: Sequence["Observable"] = ()  # of a fit in several, with only their values and ranges
+
+    @property
+    def each(self) -> list["Observable"]:
+        return [self, *self.others]
+
+    @property
+    def ranges(self) -> list[tuple[float, float]]:
+        return [(observable.low, observable.high) for observable in self.each]
 
     @property
     def part_count(self) -> int:
@@ -83,28 +104,28 @@ class Observable:
     def expressions(self) -> list[Expression | None]:
         return [
             self.where,
-            self.value,
+            *(observable.value for observable in self.each),
             self.weight,
             *(self.split.expressions if self.split else ()),
         ]
 
     def select(self, rows: Rows) -> UsedRows:
         kept = rows.where(self.where)
-        values = kept[self.value]
-        inside, x = in_range(values, self.low, self.high)
-        present = np.broadcast_to(values.present(), kept.length)
+        columns = [kept[observable.value] for observable in self.each]
+        inside, x = in_ranges(columns, self.ranges, kept.length)
+        present = np.broadcast_to(reduce(np.logical_and, map(Values.present, columns)), kept.length)
         u = kept.weights(self.weight) if self.weight else None
         parts = self.split.parts(kept) if self.split else None
         if u is not None or parts is not None:
             present = present if u is None else present & ~np.isnan(u)
             present = present if parts is None else present & (parts != MISSING)
             usable = present if parts is None else present & (parts >= 0)
-            x, inside = x[usable[np.broadcast_to(inside, kept.length)]], inside & usable
+            x, inside = x[..., usable[np.broadcast_to(inside, kept.length)]], inside & usable
             u = None if u is None else u[inside]
             parts = None if parts is None else parts[inside]
         used, complete = np.zeros((2, rows.length), np.bool_)
         places = slice(None) if kept is rows else kept.picked
         used[places], complete[places] = inside, present
         missing = kept.length - int(np.count_nonzero(present))
-        counts = RowCounts.of(read=rows.length, kept=kept.length, missing=missing, used=len(x))
+        counts = RowCounts.of(read=rows.length, kept=kept.length, missing=missing, used=x.shape[-1])
         return UsedRows(x, u, parts, used, complete, counts)

@@ -10,9 +10,8 @@ from catsieve.arrays import Floats
 from catsieve.drawing.style import axes_or_new, colour, lay_out, plain
 from catsieve.errors import JobError
 from catsieve.fit import goodness
-from catsieve.fit.moments import Histogram
+from catsieve.fit.mixture import Mixture
 from catsieve.sweights.stored import StoredFit
-from catsieve.sweights.weigher import Weigher
 
 _BESIDE: dict[str, Any] = {
     "frameon": False,
@@ -25,37 +24,36 @@ _BESIDE: dict[str, Any] = {
 _PARTS_DRAWN = 20
 
 
-def _across(fit: StoredFit) -> Floats:
+def _across(mixture: Mixture) -> Floats:
     """Return points across the range, with NaN where no row can be."""
-    x = np.linspace(*fit.section.range, 4_001)
-    return np.where(fit.mixture.support.contains(x), x, np.nan)
+    x = np.linspace(*mixture.ranges[0], 4_001)
+    return np.where(mixture.support.contains(x), x, np.nan)
 
 
-def _curves(weigher: Weigher, x: Floats) -> Floats:
+def _curves(mixture: Mixture, values: Floats, x: Floats) -> Floats:
     """Return N f of each component."""
-    mixture, values = weigher.basis.mixture, weigher.basis.values
-    return (
-        mixture.densities(np.nan_to_num(x, nan=np.nanmin(x)), values)
-        * mixture.yields(values)[:, None]
-    )
+    densities = mixture.densities(np.nan_to_num(x, nan=np.nanmin(x)), values)
+    return densities * mixture.yields(values)[:, None]
 
 
-def _observable_label(fit: StoredFit) -> str:
-    return plain(fit.section.observable, fit.record.unit)
-
-
-def plot_fit(fit: StoredFit, ax: Any = None, bins: int | None = None, *, log: bool = False) -> Any:
-    stored = Histogram(*np.array(fit.record.observable))
-    bins = bins or (100 if fit.record.rows.used > 20_000 else 50)
-    if bins < 1 or len(stored.weight) % bins:
-        raise JobError(
-            f"the bins must divide the {len(stored.weight):,} that are stored, such as 50 or 200."
-        )
-    ax, seen, (low, high) = axes_or_new(ax, (6.4, 5.2)), stored.coarser(bins), fit.section.range
+def plot_fit(
+    fit: StoredFit,
+    observable: str | None = None,
+    ax: Any = None,
+    bins: int | None = None,
+    *,
+    log: bool = False,
+) -> Any:
+    along = fit.projection(observable)
+    stored, mixture = len(along.seen.weight), along.mixture
+    bins = bins or min(100 if fit.record.rows.used > 20_000 else 50, stored)
+    if bins < 1 or stored % bins:
+        raise JobError(f"the bins must divide the {stored:,} that are stored, such as 25 or 50.")
+    ax, seen, (low, high) = axes_or_new(ax, (6.4, 5.2)), along.seen.coarser(bins), mixture.ranges[0]
     width = (high - low) / bins
     centres = low + width * (np.arange(bins) + 0.5)
     # A bin that is partly vetoed, or has more rounded values than the next, is drawn to scale.
-    exposure = goodness.exposure(fit.mixture.support, bins)
+    exposure = goodness.exposure(mixture.support, bins)
     exposure = np.where(exposure > 0.05, exposure, np.nan)
     points = ax.errorbar(
         centres,
@@ -68,8 +66,8 @@ def plot_fit(fit: StoredFit, ax: Any = None, bins: int | None = None, *, log: bo
         label="data",
         zorder=3,
     )
-    x, weighers = _across(fit), fit.weighers.parts.values()
-    curves = np.sum([_curves(weigher, x) for weigher in weighers], axis=0)
+    x = _across(mixture)
+    curves = np.sum([_curves(mixture, values, x) for values in along.values], axis=0)
     lines = ax.plot(x, curves.sum(axis=0) * width, color="0.35", label="model")
     for at, name in enumerate(fit.components):
         lines += ax.plot(x, curves[at] * width, "--", color=colour(at), label=plain(name))
@@ -84,21 +82,28 @@ def plot_fit(fit: StoredFit, ax: Any = None, bins: int | None = None, *, log: bo
         ax.set_ylim(bottom=min(seen.weight.min(), 1.1 * width * curves.min(), 0))
     ax.tick_params(labelbottom=False)
 
-    expected = np.sum([goodness.expected(fit.mixture, w.basis.values, bins) for w in weighers], 0)
+    expected = np.sum([goodness.expected(mixture, values, bins) for values in along.values], 0)
     variance = goodness.variance(seen, expected)
     pulls = (seen.weight - expected) / np.sqrt(np.where(variance > 0, variance, np.nan))
     most = max(np.nanmax(np.abs(pulls)) * 1.1, 3.5)
     below = ax.inset_axes((0, -0.3, 1, 0.25), sharex=ax)
     below.axhspan(-2, 2, color="0.92")
     below.bar(centres, pulls, width, color="0.35")
-    below.set(xlabel=_observable_label(fit), ylabel="pull", ylim=(-most, most))
+    below.set(xlabel=plain(along.observable, along.unit), ylabel="pull", ylim=(-most, most))
     return ax
 
 
 def plot_weights(fit: StoredFit, ax: Any = None) -> Any:
-    ax, x, weighers = axes_or_new(ax), _across(fit), list(fit.weighers.parts.values())
+    if fit.section.observables:
+        raise JobError(
+            "the weights of several observables are no curve. Use `plot_weight_histogram`."
+        )
+    ax, x, weighers = axes_or_new(ax), _across(fit.mixture), list(fit.weighers.parts.values())
     for weigher in weighers[:: len(weighers) // _PARTS_DRAWN + 1]:
-        curves, weights = _curves(weigher, x), weigher(np.nan_to_num(x, nan=np.nanmin(x)))
+        curves, weights = (
+            _curves(fit.mixture, weigher.basis.values, x),
+            weigher(np.nan_to_num(x, nan=np.nanmin(x))),
+        )
         total = np.where(curves.sum(axis=0) > 0, curves.sum(axis=0), np.nan)
         for at, name in enumerate(fit.components):
             label = plain(name) if weigher is weighers[0] else None
@@ -110,7 +115,8 @@ def plot_weights(fit: StoredFit, ax: Any = None) -> Any:
     if not fit.record.split:
         ax.plot([], [], ":", color="black", label="naive, N f / Z")
     ax.axhline(0, color="black", linewidth=0.5)
-    ax.set(xlabel=_observable_label(fit), ylabel="weight", xlim=fit.section.range)
+    label = plain(fit.section.observable, fit.record.unit)
+    ax.set(xlabel=label, ylabel="weight", xlim=fit.section.range)
     ax.legend(**_BESIDE)
     return ax
 

@@ -34,7 +34,7 @@ class PartRecord(Record):
     V: Matrix
     matrix: Matrix  # W⁻¹, which is V unless there are `cows`
     checks: FitChecks
-    observable: Matrix  # Σu, Σ|u| and Σu² in equal bins
+    observable: Matrix  # Σu, Σ|u| and Σu² in equal bins; of several observables, one after another
 
 
 class SplitRecord(Record):
@@ -54,5 +54,6 @@ class SWeightsRecord(PartRecord):
     covariance: Matrix  # of the free parameters
     histograms: dict[str, HistogramRecord]
     tables: dict[str, Curve]
-    support: Support | None = None  # if the rows cannot reach every value in the range
+    further_units: list[str] = Field(default_factory=list)  # of the other observables
+    supports: list[Support] = Field(default_factory=list)  # none, if rows reach the whole ranges
     split: SplitRecord | None = None

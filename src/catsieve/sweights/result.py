@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from catsieve.binding.arguments import in_unit, values_of
-from catsieve.errors import JobError
+from catsieve.errors import JobError, quoted
 from catsieve.storage.folder import PathLike
 from catsieve.sweights import plots
 from catsieve.sweights.friend import write_friend
-from catsieve.sweights.observable import in_range, scattered
+from catsieve.sweights.observable import in_ranges, scattered
 from catsieve.sweights.spec import clashing, error_column, weight_column
 from catsieve.sweights.stored import StoredFit
 
@@ -88,12 +88,12 @@ class SWeights:
         failures = split.failures if split else {}
         return table.assign(status=[failures.get(number, "ok") for number in table.index])
 
-    def weights(self, observable: Any, **split: Any) -> "pd.DataFrame":
+    def weights(self, observable: Any = None, **split: Any) -> "pd.DataFrame":
         """Return each component's weight at values of the observable.
 
         Args:
             observable: A number or any array. A Quantity is converted to the catalog's unit.
-            **split: For a split fit, the values of its variables.
+            **split: The values of a split's variables, and of each observable if there are several.
 
         Returns:
             A row for each value, and a column `sw_<component>` for each component. The weights
@@ -104,11 +104,24 @@ class SWeights:
         """
         import pandas as pd
 
-        values, shape = values_of(in_unit(observable, self._fit.record.unit))
-        inside, x = in_range(values.require("iuf", "`weights`"), *self._fit.section.range)
-        inside, weighers = np.broadcast_to(inside, math.prod(shape)), self._fit.weighers
-        weights = weighers(x, self._fit.locate(split, shape)[inside])
-        weights[:, ~self._fit.mixture.support.contains(x)] = np.nan
+        fit, names = self._fit, list(self._fit.section.spans)
+        given = [observable] if len(names) == 1 else [split.pop(name, None) for name in names]
+        if any(values is None for values in given):
+            raise JobError(
+                f"give a value for {quoted(names)}{', each by name' * (len(names) > 1)}."
+            )
+        columns, shapes = zip(
+            *(values_of(in_unit(*pair)) for pair in zip(given, fit.units, strict=True)), strict=True
+        )
+        if len(set(shapes)) > 1:
+            raise JobError(f"the observables differ in shape: {shapes}.")
+        rows, weighers, observable = math.prod(shapes[0]), fit.weighers, given[0]
+        numbers = [values.require("iuf", "`weights`") for values in columns]
+        inside, x = in_ranges(numbers, list(fit.section.spans.values()), rows)
+        inside = np.broadcast_to(inside, rows)
+        weights = weighers(x, fit.locate(split, shapes[0])[inside])
+        for support, along in zip(fit.mixture.all_supports, np.atleast_2d(x), strict=True):
+            weights[:, ~support.contains(along)] = np.nan
         index = observable.index if isinstance(observable, pd.Series) else None
         return pd.DataFrame(scattered(weights, inside).T, index, weighers.first.columns)
 
@@ -157,11 +170,18 @@ class SWeights:
         return write_friend(self._fit, path, overwrite=overwrite)
 
     def plot_fit(
-        self, *, ax: Any = None, bins: int | None = None, log: bool = False, **split: Any
+        self,
+        observable: str | None = None,
+        *,
+        ax: Any = None,
+        bins: int | None = None,
+        log: bool = False,
+        **split: Any,
     ) -> Any:
         """Plot the data, the model and its components, with the pulls below.
 
         Args:
+            observable: Which of several to project on. The default is the first.
             ax: The matplotlib axes to draw on. The default is a new figure.
             bins: A number that divides 1,000. The default is 50, or 100 for many rows.
             log: Whether the counts have a logarithmic scale.
@@ -172,7 +192,7 @@ class SWeights:
 
         >>> sw.plot_fit(bins=100).figure.savefig("fit.png")
         """
-        return plots.plot_fit(self._fit.only(split), ax, bins, log=log)
+        return plots.plot_fit(self._fit.only(split), observable, ax, bins, log=log)
 
     def plot_weights(self, *, ax: Any = None, **split: Any) -> Any:
         """Plot each weight against the observable, beside the naive N f / Z.

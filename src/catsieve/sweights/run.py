@@ -1,7 +1,7 @@
 """Running the section: the fit, the pass that weighs, and the record of both."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from catsieve.analysis.base import Binding, Pending, Run, Work
@@ -9,7 +9,7 @@ from catsieve.binding.binder import Binder, number
 from catsieve.catalog.files import File
 from catsieve.engine.reduction import Totals
 from catsieve.errors import JobError
-from catsieve.expression.tree import Expression, Supplied, supplied_in, walk
+from catsieve.expression.tree import Column, Expression, Supplied, is_made_of, supplied_in, walk
 from catsieve.fit.spec import Tables
 from catsieve.spec.base import Keys
 from catsieve.storage.parts import ORIGIN
@@ -47,12 +47,16 @@ class Condition:
 def bind_observable(
     binder: Binder, section: SWeightsSection, where: Expression | None
 ) -> Observable:
-    value = binder.expression(section.observable, ("sweights", "observable"), number)
+    key = "observables" if section.observables else "observable"
+    first, *others = (
+        Observable(None, binder.expression(text, ("sweights", key, text), number), *span)
+        for text, span in section.spans.items()
+    )
     weight = binder.weight(section.weight, ("sweights", "weight"))
     grid = section.split_grid()
     variables = (binder.column(a.name, ("sweights", "split", a.name), a.check) for a in grid.axes)
     split = Split(grid, tuple(variables)) if grid.axes else None
-    return Observable(where, value, *section.range, weight, split)
+    return replace(first, where=where, weight=weight, split=split, others=others)
 
 
 def define_weights(binder: Binder, section: SWeightsSection) -> None:
@@ -71,7 +75,7 @@ class SWeightsWork(Work[SWeightsRecord]):
         self.section, self._document = section, binder.document
         self.observable = bind_observable(binder, section, binding.where)
         self.uses_compiled_loops = binder.catalog.rows >= ROWS_TO_TABLE
-        self._unit = binder.unit(self.observable.value)
+        self._units = [binder.unit(each.value) for each in self.observable.each]
         self._tables = BoundTables.of(section, binding)
         self._keep = binder.kept(section.keep, ("sweights", "keep"), [*ORIGIN, *section.columns])
         define_weights(binder, section)
@@ -97,10 +101,13 @@ class SWeightsWork(Work[SWeightsRecord]):
 
     def refuse_dependent(self, expression: Expression, keys: Keys) -> None:
         """Refuse to give sWeights to something that depends on their observable."""
-        observable = self.observable.value
+        values = [each.value for each in self.observable.each]
         # If the observable is one column in other units, that column is the observable too.
-        uses_column = len(observable.columns) == 1 and observable.columns <= expression.columns
-        contains = any(node.signature == observable.signature for node in walk(expression))
+        uses_column = any(
+            len(v.columns) == 1 and v.columns <= expression.columns and is_made_of(v, Column)
+            for v in values
+        )
+        contains = any(node.signature == v.signature for node in walk(expression) for v in values)
         if uses_column or contains or self.is_in(expression):
             raise JobError(
                 f"{self._document.place(*keys, named=True)}: this depends on the observable, and "
@@ -158,7 +165,7 @@ class SWeightsWork(Work[SWeightsRecord]):
     def _record(
         self, fits: JobFits, appraisal: Appraisal, tables: Tables, splots: Sequence[HistogramRecord]
     ) -> SWeightsRecord:
-        split, support = None, fits.model.mixture.support
+        split = None
         if self.observable.split:
             whole, free, covariance = appraisal.totals(self.section.shared or ())
             failures = dict(sorted(fits.main.fit.failures.items()))
@@ -170,12 +177,13 @@ class SWeightsWork(Work[SWeightsRecord]):
         return SWeightsRecord(
             **dict(whole),
             rows=fits.counts,
-            unit=self._unit,
+            unit=self._units[0],
+            further_units=self._units[1:],
             free=free,
             covariance=covariance.tolist(),
             histograms=dict(zip(self.section.histograms, splots, strict=True)),
             tables=dict(tables),
-            support=None if support.is_whole else support,
+            supports=list(fits.model.mixture.supports),
             split=split,
         )
 

@@ -16,6 +16,7 @@ from catsieve.spec.base import Texts, Whole, problem
 
 MAX_HISTOGRAM_BINS = 10_000
 MAX_PARTS = 5_000
+MAX_PARTS_OF_SEVERAL = 50  # observables
 
 
 def weight_column(component: str) -> str:
@@ -59,6 +60,8 @@ class SWeightsSection(ModelSection):
             if name not in self.components:
                 mend = suggestion(name, self.components)
                 raise problem(f'there is no component "{name}". {mend}', "cows", name)
+        if self.cows and self.observables:
+            raise problem("these take one observable.", "cows")
         if len(self.cows) > 1 or len(self.cows) == len(self.components):
             raise problem(
                 "one component can be replaced, and at least one other must stay.", "cows"
@@ -75,8 +78,9 @@ class SWeightsSection(ModelSection):
 
     def _check_split(self) -> None:
         sizes = [axis.size for axis in (self.split or {}).values()]
-        if (parts := math.prod(sizes)) > MAX_PARTS:
-            raise problem(f"its {parts:,} parts are past the limit of {MAX_PARTS:,}.", "split")
+        most = MAX_PARTS_OF_SEVERAL if self.observables else MAX_PARTS
+        if (parts := math.prod(sizes)) > most:
+            raise problem(f"its {parts:,} parts are past the limit of {most:,}.", "split")
         if self.shared and not self.split:
             raise problem("needs a `split`, whose parts share these parameters.", "shared")
         model = self.model({})

@@ -15,6 +15,7 @@ from catsieve.binding.arguments import values_of
 from catsieve.cube.axes import Axis
 from catsieve.errors import JobError, UnknownNameError, quoted, suggestion
 from catsieve.fit.mixture import Mixture
+from catsieve.fit.moments import Histogram
 from catsieve.sweights.passes import FOLDER
 from catsieve.sweights.record import PartRecord, SWeightsRecord
 from catsieve.sweights.spec import SWeightsSection
@@ -28,6 +29,15 @@ class SPlot:
     axis: Axis
     contents: Floats
     errors: Floats
+
+
+@dataclass(frozen=True)
+class Projection:
+    observable: str
+    unit: str
+    seen: Histogram
+    mixture: Mixture
+    values: list[Floats]  # by part
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ class StoredFit:
 
     @cached_property
     def mixture(self) -> Mixture:
-        return self.section.model(self.record.tables, self.record.support).mixture
+        return self.section.model(self.record.tables, self.record.supports).mixture
 
     @cached_property
     def weighers(self) -> Weighers:
@@ -84,6 +94,22 @@ class StoredFit:
         if (number := int(self.locate(given)[0])) not in self.parts:
             raise JobError(f"no part that was fitted has {dict(given)}.")
         return self.part(number)
+
+    def projection(self, observable: str | None) -> "Projection":
+        """Return the fit along one observable. The default is the first."""
+        names = list(self.section.spans)
+        if (name := observable or names[0]) not in names:
+            raise JobError(f'there is no observable "{name}". {suggestion(name, names)}')
+        at = names.index(name)
+        parts = [self.mixture.projection(at, w.basis.values) for w in self.weighers.parts.values()]
+        seen = np.split(np.array(self.record.observable), len(names), axis=1)[at]
+        return Projection(
+            name, self.units[at], Histogram(*seen), parts[0][0], [v for _, v in parts]
+        )
+
+    @property
+    def units(self) -> list[str]:
+        return [self.record.unit, *self.record.further_units]
 
     def part(self, number: int) -> "StoredFit":
         """Return one part as if it were the whole fit, to draw it."""

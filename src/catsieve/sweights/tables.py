@@ -15,7 +15,7 @@ from catsieve.engine.engine import Engine
 from catsieve.errors import FitError, JobError
 from catsieve.fit.section import ModelSection
 from catsieve.fit.shapes.custom import Table, tabulated
-from catsieve.fit.spec import TEMPLATE_BINS, Component, Curve, Tables
+from catsieve.fit.spec import TEMPLATE_BINS, Curve, Piece, Tables
 from catsieve.spec.base import Keys
 from catsieve.sweights.fit_passes import Template
 from catsieve.sweights.observable import Observable
@@ -50,18 +50,21 @@ class BoundTables:
         bound, binder = cls({}, {}, []), binding.binder
         for piece in section.pieces():
             given, keys = piece.component, ("sweights", *piece.keys)
+            span = section.spans[piece.observable]
+            if given.shapes:
+                continue
             if given.catalog:
                 catalog = binder.find(given.catalog, given.read, keys)
                 bound.files.extend(catalog.files)
-                bound.templates[piece.name] = _template(catalog, section, given, binding, keys)
+                bound.templates[piece.name] = _template(catalog, piece, span, binding, keys)
             elif given.file:
                 catalog = binder.find([given.file], given.read, keys)
                 bound.files.extend(catalog.files)
                 with binder.document.at(*keys):
-                    bound.curves[piece.name] = _from_file(catalog, section.range)
+                    bound.curves[piece.name] = _from_file(catalog, span)
             elif not isinstance(given.shape, str) or given.shape == "function":
                 with binder.document.at(*keys):
-                    bound.curves[piece.name] = _from_function(given.shape, section.range)
+                    bound.curves[piece.name] = _from_function(given.shape, span)
         return bound
 
     def complete(self, engine: Engine) -> Tables:
@@ -71,17 +74,18 @@ class BoundTables:
 
 
 def _template(
-    catalog: Catalog, section: ModelSection, given: Component, binding: Binding, keys: Keys
+    catalog: Catalog, piece: Piece, span: tuple[float, float], binding: Binding, keys: Keys
 ) -> BoundTemplate:
+    given = piece.component
     binder, other = binding.binder, binding.binder.on(catalog, binding.columns)
-    value = other.expression(given.observable or section.observable, (*keys, "observable"), number)
-    if given.observable in (None, section.observable):
+    value = other.expression(given.observable or piece.observable, (*keys, "observable"), number)
+    if given.observable in (None, piece.observable):
         with binder.document.at(*keys):
             binder.refuse_other_units(other, value.columns & set(binder.catalog.columns))
     where = other.where(given.where, (*keys, "where"))
     weight = other.weight(given.weight, (*keys, "weight"))
-    bins = Bins("", even_edges(*section.range, given.bins or TEMPLATE_BINS))
-    return BoundTemplate(catalog, Template(Observable(where, value, *section.range, weight), bins))
+    bins = Bins("", even_edges(*span, given.bins or TEMPLATE_BINS))
+    return BoundTemplate(catalog, Template(Observable(where, value, *span, weight), bins))
 
 
 def _from_file(catalog: Catalog, span: tuple[float, float]) -> Curve:

@@ -124,8 +124,8 @@ class Weighers:
     def __call__(self, x: Floats, parts: Ints | None) -> Floats:
         if parts is None:
             return self.first(x)
-        weights = np.full((len(self.first.columns), len(x)), np.nan)
+        weights = np.full((len(self.first.columns), len(parts)), np.nan)
         for part, rows in by_part(parts):
             if part in self.parts:
-                weights[:, rows] = self.parts[part](x[rows])
+                weights[:, rows] = self.parts[part](x[..., rows])
         return weights
