@@ -182,7 +182,8 @@ def run(job: str, output: str | None, overwrite: bool, **options: Any) -> None:
         from catsieve.app.producing import UP_TO_DATE
         from catsieve.app.run import execute
 
-        result, computed = execute(make_plan(job, output), placement, overwrite=overwrite)
+        plan = make_plan(job, output, in_haste=True)
+        result, computed = execute(plan, placement, overwrite=overwrite)
     _say(result.summary())
     if not computed:
         _say(UP_TO_DATE)

@@ -23,6 +23,10 @@ class UnknownNameError(JobError, KeyError):
         return str(self.args[0])
 
 
+class WrongGuessError(JobError):
+    """A run went by a sample of a file, and the rest differs. It starts again without guessing."""
+
+
 class DataError(CatsieveError):
     """A file cannot be read, or holds what the job cannot use."""
 

@@ -330,3 +330,82 @@ def test_an_exported_map_has_healpys_blanks_and_its_statuses(run, tmp_path):
     run({"ra": [0.0], "dec": [0.0]}, selection=selection).subsample().export(tmp_path / "a.fits")
     assert np.sum(healpy.read_map(tmp_path / "a.fits") == healpy.UNSEEN) == 11
     assert fits.getdata(tmp_path / "a.fits", 1)["STATUS"].tolist() == [1] * 4 + [0] + [1] * 7
+
+
+@pytest.mark.parametrize("marker", ["missing", "none", "INDEF", "<NA>"])
+def test_a_marker_in_most_cells_is_not_counted_as_a_value(count, run, tmp_path, marker):
+    rows = "".join(f"{n},{marker if n % 10 else n / 3}\n" for n in range(1_000))
+    (path := tmp_path / "t.csv").write_text(f"id,rv\n{rows}")
+    with pytest.raises(catsieve.JobError, match="unclear which are missing"):
+        count(path, "rv IS NOT NULL")
+    assert count(path, "rv IS NOT NULL", read={"missing": [marker]}) == (1_000, 100)
+    join = {"t": {"catalog": str(path), "column": "id"}}
+    with pytest.raises(catsieve.JobError, match="unclear which are missing"):
+        count({"id": [1, 10]}, "t.rv IS NOT NULL", join=join)
+
+
+def test_a_file_of_markers_alone_beside_one_of_numbers(count, tmp_path):
+    (tmp_path / "a.csv").write_text("id,rv\n1,2.5\n2,\n")
+    (tmp_path / "b.csv").write_text("id,rv\n3,-\n4,-\n,\n")
+    with pytest.raises(catsieve.JobError, match="unclear which are missing"):
+        count(tmp_path, "rv IS NOT NULL")
+    assert count(tmp_path, "rv IS NOT NULL", read={"missing": ["-"]}) == (4, 1)
+
+
+TYPED = {
+    "a year for a name": "# by me, in May, v2\nid,2020,rv\n1,5,\n2,6,7.5\n",
+    "a comment on the table": "#Table of stars\n#Table 2\nid,rv\n1,\n2,7.5\n",
+    "R": '"id" "rv"\n"1" 1 NA\n"2" 2 7.5\n',
+    "a comma in a cell": "id rv flags\n1 NA a,b\n2 7.5 c\n",
+    "between bars": "| id |  rv |\n|  1 |     |\n|  2 | 7.5 |\n",
+    "under a rule": " id  rv   g\n--- --- ---\n  1     1.5\n  2 7.5 2.5\n",
+}
+
+
+@pytest.mark.parametrize("form", TYPED)
+def test_tables_as_people_and_programs_type_them(count, tmp_path, form):
+    (path := tmp_path / "t.txt").write_text(TYPED[form])
+    assert count(path, "rv = 7.5 AND id = 2") == count(path, "rv IS NULL") == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("# g rv err\n# rv in km/s\n1 2 3\n4 5 6\n", "on line 1 or on line 2"),
+        ("# g rv\n1 2\n# rv g\n3 4\n", "in another order"),
+        ("# g,rv\n1,2\n# rv,g\n3,4\n", "in another order"),
+    ],
+)
+def test_names_that_may_be_another_columns(count, tmp_path, text, words):
+    (path := tmp_path / "t.txt").write_text(text)
+    with pytest.raises(catsieve.DataError, match=words):
+        count(path, "rv > 1")
+
+
+def test_an_ecsv_whose_first_cells_start_with_a_hash(count, tmp_path):
+    Table({"name": ["#1", "b", "#3"], "x": [1, 2, 3]}).write(path := tmp_path / "t.ecsv")
+    with pytest.raises(catsieve.DataError, match="comments or text"):
+        count(path, "x > 1")
+    assert count(path, "x > 1", read={"comments": False}) == (3, 2)
+
+
+def test_a_copy_is_left_out_only_beside_all_its_sources(count, tmp_path):
+    raw = write(tmp_path / "raw", {"x": [1, 2, 3]}, [1])
+    both = tmp_path / "both"
+    catsieve.convert(raw, both / "copy", workers=0)
+    write(both / "other", {"x": list(range(40))})  # with the name of a source
+    shutil.move(raw, tmp_path / "moved")
+    assert count(both) == (43, 43)
+    shutil.move(tmp_path / "moved", both / "raw")
+    catsieve.convert(both / "copy", both / "copy of the copy", workers=0)
+    assert count(both) == (43, 43)
+    (both / "raw" / "part.0.parquet").unlink()
+    with pytest.raises(catsieve.JobError, match="either the copy or its sources"):
+        count(both)
+
+
+def test_a_joined_file_whose_ids_are_all_empty(count, tmp_path):
+    (tmp_path / "a.csv").write_text("id,v\n,1\n")
+    (tmp_path / "b.csv").write_text("id,v\n2,1\n")
+    join = {"t": {"catalog": str(tmp_path), "column": "id"}}
+    assert count({"id": [0, 1, 2]}, "t.found", join=join) == (3, 1)

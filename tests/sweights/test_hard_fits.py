@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from bench import fits
 from bench.toys import MODEL
+from helpers import PEAK, masses
 from scipy import stats
 
 
@@ -114,3 +115,37 @@ def test_a_veto_in_other_units_is_part_of_the_range(run):
 
 def test_the_end_of_an_argus():
     assert toys(fits.argus, 3).abs().max(axis=None) < 3.5
+
+
+@pytest.mark.parametrize("observable", ["m[0] / 1000", "t.mev * 0.001"])
+def test_a_veto_on_an_element_or_a_joined_column_in_other_units(run, observable):
+    mass = fits.probes(np.random.default_rng(0), "alike", 0.5)["mass"]
+    plain = run({"mass": mass}, where="abs(mass - 0.6) > 0.05", sweights=MODEL).sweights
+    ids = np.arange(len(mass))
+    other = run(
+        {"id": ids, "m": [[1000 * m] for m in mass]},
+        join={"t": {"catalog": {"id": ids, "mev": 1000 * mass}, "column": "id"}},
+        where=f"abs({observable.split()[0]} - 600) > 50",
+        sweights=MODEL | {"observable": observable},
+    ).sweights
+    assert other.parameters == pytest.approx(plain.parameters, rel=1e-4)
+
+
+def test_a_strict_veto_on_rounded_values_in_other_units(run):
+    table = {"mass": masses(0, 20_000, 80_000)["mass"].round(-1)}
+    where = "mass < 5350 OR mass > 5420"
+    plain = run(table, where=where, sweights=PEAK).sweights
+    in_gev = PEAK | {"observable": "mass / 1000", "range": [5, 5.6]}
+    other = run(table, where=where, sweights=in_gev).sweights
+    assert other.parameters["signal.yield"] == pytest.approx(
+        plain.parameters["signal.yield"], abs=1
+    )
+
+
+@pytest.mark.parametrize("where", [None, "mass != 531", "mass != 528"])
+@pytest.mark.parametrize(("signal", "sigma"), [(1_500, 12), (20_000, 20), (600, 8)])
+def test_a_peak_is_found_among_rounded_values(run, where, signal, sigma):
+    for seed in range(3):
+        table = {"mass": (masses(seed, signal, 30_000, sigma=sigma)["mass"] / 10).round()}
+        sw = run(table, where=where, sweights=PEAK | {"range": [500, 560]}).sweights
+        assert abs(sw.parameters["signal.mean"] - 528) < 4 * sw.errors["signal.mean"] < 2

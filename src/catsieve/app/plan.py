@@ -1,7 +1,7 @@
 """A job bound to its catalog, with everything checked that needs no scan."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,17 +10,19 @@ from catsieve.app.analyses import ANALYSES
 from catsieve.app.job import Job, job_type
 from catsieve.binding.binder import Binder
 from catsieve.catalog import memory
-from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.catalog import Catalog, describe_files
 from catsieve.catalog.chunks import Chunk
 from catsieve.catalog.files import File, absolute
 from catsieve.catalog.find import find
-from catsieve.errors import JobError
+from catsieve.errors import CatsieveError, JobError
 from catsieve.expression.tree import columns_of
 from catsieve.spec.document import Document, JobLike
 from catsieve.spec.read import ReadSection, read_section
 from catsieve.storage.folder import Folder, PathLike, fingerprint
 from catsieve.storage.record import Inputs
 from catsieve.text import plural
+
+MOST_FILES_TO_PLAN = 400  # of a run; its workers read the headers of more
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,13 @@ class Input:
     catalog: Catalog  # of a table, only an outline with its columns' names
     patterns: tuple[str, ...] = ()  # absolute
     table: Any = None
+    unopened: Sequence[File] = ()  # all the files, if `catalog` is of only the first and the last
 
     @classmethod
-    def open(cls, document: Document, given: Any, read: ReadSection | None) -> Self:
+    def open(
+        cls, document: Document, given: Any, read: ReadSection | None, *, in_haste: bool = False
+    ) -> Self:
+        """Open a catalog. In haste, leave to the workers what would take long here."""
         if isinstance(given, str | os.PathLike):
             given = [given]
         if not isinstance(given, list | tuple):
@@ -43,7 +49,10 @@ class Input:
                 raise JobError("needs `catalog`: a folder, a file, a glob, or a list of them.")
             patterns = tuple(absolute(os.fspath(path), document.folder) for path in given)
             files = find(patterns, document.folder, read.format if read else None)
-        return cls(Catalog.open(files, read), patterns)
+        unopened = files if in_haste and len(files) > MOST_FILES_TO_PLAN else ()
+        opened = [files[0], files[-1]] if unopened else files
+        sources = describe_files(opened, read, may_guess=in_haste)
+        return cls(Catalog(sources), patterns, unopened=unopened)
 
     @classmethod
     def of_command(cls, command: str, given: Any, read: Mapping[str, Any] | None) -> Self:
@@ -58,6 +67,10 @@ class Input:
     def chunks(self) -> list[Chunk] | None:
         """The chunks, unless those of a table's copy are not yet known."""
         return None if self.in_memory else self.catalog.chunks
+
+    @property
+    def files(self) -> Sequence[File]:
+        return self.unopened or self.catalog.files
 
     def record(self) -> Inputs:
         return Inputs() if self.in_memory else Inputs.of(self.catalog)
@@ -80,7 +93,12 @@ class Plan:
     @property
     def files(self) -> list[File]:
         """Every file that the result depends on."""
-        return self.catalog.files + [file for work in self.works.values() for file in work.files]
+        return [*self.input.files, *(file for work in self.works.values() for file in work.files)]
+
+    def on(self, catalog: Catalog) -> Self:
+        """Return the plan for its whole catalog, once that has been opened."""
+        given = replace(self.input, catalog=catalog, unopened=())
+        return replace(self, input=given, works=bind(self.document, self.job, catalog))
 
     @property
     def fingerprint(self) -> str | None:
@@ -116,7 +134,9 @@ class Plan:
         )
 
 
-def make_plan(source: JobLike, output: PathLike | None = None, catalog: Any = None) -> Plan:
+def make_plan(
+    source: JobLike, output: PathLike | None = None, catalog: Any = None, *, in_haste: bool = False
+) -> Plan:
     """Bind a job to its own catalog, or to the paths or the table given in its place."""
     document = Document.of(source)
     job = document.validate(job_type())
@@ -126,11 +146,19 @@ def make_plan(source: JobLike, output: PathLike | None = None, catalog: Any = No
         output = absolute(job.output, document.folder)
     folder = None if output is None else Folder(output)
     if catalog is None:
-        given = Input.open(document, job.catalog, job.read)
+        given = Input.open(document, job.catalog, job.read, in_haste=in_haste)
     else:
-        given = Input.open(Document.of({}), catalog, job.read)
+        given = Input.open(Document.of({}), catalog, job.read, in_haste=in_haste)
     job = job.model_copy(update={"catalog": given.patterns, "output": folder and str(folder.path)})
-    plan = Plan(document, job, given, bind(document, job, given.catalog), folder)
+    try:
+        works = bind(document, job, given.catalog)
+    except CatsieveError:
+        if not (given.unopened or given.catalog.is_guessed):
+            raise
+        # What was left unread may mend the fault, or explain it.
+        given = replace(given, catalog=Catalog.open(given.files, job.read), unopened=())
+        works = bind(document, job, given.catalog)
+    plan = Plan(document, job, given, works, folder)
     if folder:
         folder.refuse_inputs(plan.files)
     return plan

@@ -21,13 +21,14 @@ def produce(
     placement: Placement,
     *,
     overwrite: bool,
+    task_count: int = 0,  # about how many tasks a scan will have, if the chunks do not show it
 ) -> bool:
     """Do the work and publish it, unless the folder is up to date. Return whether it was done."""
     if not overwrite and folder.holds(fingerprint):
         folder.tidy()
         return False
     with folder.staging(fingerprint, overwrite=overwrite, local=bool(placement.nursery)) as staging:
-        with engines.start(placement, staging, chunks) as engine:
+        with engines.start(placement, staging, chunks, task_count) as engine:
             record = work(engine, staging)
         folder.publish(staging, record, fingerprint)
     return True

@@ -13,14 +13,16 @@ from catsieve.app.producing import produce
 from catsieve.app.record import ResultRecord
 from catsieve.app.result import Result
 from catsieve.app.workers import ready
+from catsieve.catalog.catalog import Catalog, describe_files
 from catsieve.engine.engine import Engine
 from catsieve.engine.launch.placement import Cluster, Placement, Scheduler
-from catsieve.errors import JobError
+from catsieve.errors import JobError, WrongGuessError
 from catsieve.spec.document import JobLike
 from catsieve.storage.folder import PathLike
 from catsieve.storage.staging import Staging
 from catsieve.version import VERSION
 
+_HEADER_TASKS = 2  # for each worker
 _LIBRARIES = ("numpy", "scipy", "pyarrow", "numba", "healpy", "astropy", "iminuit", "distributed")
 
 
@@ -100,7 +102,8 @@ def run(
         workers, client, scheduler, cluster, memory_limit, wait, dashboard, progress
     )
     with ready(placement) as placement:
-        return execute(make_plan(job, output, catalog), placement, overwrite=overwrite)[0]
+        plan = make_plan(job, output, catalog, in_haste=True)
+        return execute(plan, placement, overwrite=overwrite)[0]
 
 
 def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Result, bool]:
@@ -109,20 +112,42 @@ def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Resul
         raise JobError("the job needs `output`, the folder for its result; or pass --output.")
     if placement.nursery and any(work.uses_compiled_loops for work in plan.works.values()):
         placement.nursery.load_kernels()
-    computed = produce(
-        plan.output,
-        plan.fingerprint,
-        plan.input.chunks,
-        partial(_compute, plan),
-        placement,
-        overwrite=overwrite,
-    )
+    try:
+        computed = produce(
+            plan.output,
+            plan.fingerprint,
+            plan.input.chunks,
+            partial(_compute, plan),
+            placement,
+            overwrite=overwrite,
+            task_count=len(plan.input.unopened),
+        )
+    except WrongGuessError:
+        surveyed = plan.on(Catalog.open(plan.input.files, plan.job.read))
+        return execute(surveyed, placement, overwrite=overwrite)
     return result.open(plan.output.path), computed
+
+
+def _opened(plan: Plan, engine: Engine) -> Plan:
+    """Return the plan for the whole catalog, whose headers the workers read."""
+    files, describe = plan.input.unopened, partial(describe_files, read=plan.job.read)
+    size = -(-len(files) // (_HEADER_TASKS * engine.workers))
+    groups = [files[start : start + size] for start in range(0, len(files), size)]
+    described = engine.each("Opening the files", partial(describe, may_guess=True), groups)
+    catalog = Catalog([source for sources in described for source in sources])
+    try:
+        return plan.on(catalog)
+    except JobError as error:
+        if catalog.is_guessed:
+            raise WrongGuessError(catalog.root) from error
+        raise
 
 
 def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
     """Start each analysis in turn, make the one scan that they share, and let each finish."""
+    plan = _opened(plan, engine) if plan.input.unopened else plan
     catalog, works = plan.catalog, plan.works
+    engine.checkpoints.depend_on(catalog.is_guessed)  # which decides the chunks
     if plan.input.in_memory:
         catalog = copied(plan.input.table, plan.columns, engine, staging)
         works = bind(plan.document, plan.job, catalog)

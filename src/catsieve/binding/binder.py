@@ -118,9 +118,8 @@ class Binder:
 
     def _facts(self, column: str) -> dict[str, str]:
         """Return what a copy of a column must remember, lest it be misread."""
-        facts = {
-            key: min(self.catalog.stated(column, key), default="") for key in ("odd", "padded")
-        }
+        padded = min(self.catalog.stated(column, "padded"), default="")
+        facts = {"odd": self.catalog.unclear(column), "padded": padded}
         has_frame = self.catalog.stated(column, "frame")
         return facts | {"frame": self.catalog.frame(column) if has_frame else ""}
 

@@ -29,13 +29,16 @@ def look_up(listed: NDArray[Any], values: Values, length: int) -> tuple[Ints, Bo
     """Return where each id is in a sorted list, and whether it is there at all."""
     if values.data is None:
         return np.zeros(length, np.int64), np.zeros(length, np.bool_)
-    ids, present = comparable(values)
+    ids, present = comparable(values, length)
     # In the list's own type, or NumPy would copy the list; the comparison sees the whole id.
     places = np.minimum(np.searchsorted(listed, ids.astype(listed.dtype)), len(listed) - 1)
     return places, (listed[places] == ids) & present
 
 
-def comparable(values: Values) -> tuple[NDArray[Any], Bools]:
+def comparable(values: Values, length: int) -> tuple[NDArray[Any], Bools]:
     """Return ids as bytes or int64, in which an unsigned id keeps its bits, and which there are."""
-    ids = np.strings.encode(values.data) if values.kind == "U" else values.data.astype(np.int64)
+    if values.data is None:  # NumPy joins booleans with other files' ids of either kind
+        return np.zeros(length, np.bool_), np.zeros(length, np.bool_)
+    is_text = values.kind == "U"
+    ids = np.strings.encode(values.data) if is_text else values.data.astype(np.int64, copy=False)
     return ids, np.broadcast_to(values.present(), len(ids))

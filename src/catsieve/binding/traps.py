@@ -13,11 +13,13 @@ def refuse_traps(catalog: Catalog, expression: Expression, blank: Rows) -> None:
         if node.name in ("=", "!=", "IN"):
             _refuse_whole_quotient(node, blank)
         if node.name in ("IS NULL", "coalesce"):
-            for column in (argument for argument in node.arguments if isinstance(argument, Column)):
-                for why, file in catalog.stated(column.name, "odd").items():
+            for tested in node.arguments:
+                is_column = isinstance(tested, Column)
+                if why := catalog.unclear(min(tested.columns)) if is_column else tested.unclear:
+                    name = f'"{min(tested.columns)}"' if is_column else "a joined column"
                     raise JobError(
-                        f'"{column.name}" in {file} has numbers among other cells, so it is '
-                        f"unclear which are missing. {why} If the column is text, list it under "
+                        f"{name} has numbers among other cells, so it is unclear which are "
+                        f"missing. {why} If the column is text, list it under "
                         "`read: {text: [...]}`."
                     )
 

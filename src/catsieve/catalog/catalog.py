@@ -17,9 +17,30 @@ from catsieve.catalog.frames import by_name
 from catsieve.catalog.layout import HiveKeys, Layout
 from catsieve.catalog.source import Source, fact
 from catsieve.catalog.units import conflict
-from catsieve.errors import DataError
+from catsieve.errors import DataError, WrongGuessError
 from catsieve.expression.tree import Rows
 from catsieve.spec.read import ReadSection
+
+
+def describe_files(
+    files: Sequence[File], read: ReadSection | None = None, *, may_guess: bool = False
+) -> list[Source]:
+    schemas: dict[bytes, pa.Schema] = {}
+    settings = read or ReadSection()
+
+    def describe(file: File) -> Source:
+        with reading(file.name):
+            source = formats.describe(file, settings, may_guess=may_guess)
+        # Equal schemas become one object, which keeps 100,000 files small.
+        key = source.schema.serialize().to_pybytes()
+        source.schema = schemas.setdefault(key, source.schema)
+        return source
+
+    pool = ThreadPoolExecutor(16 if is_remote(files[0].path) else min(pa.cpu_count(), 16))
+    try:
+        return list(pool.map(lambda file: patiently(partial(describe, file)), files))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 class Catalog:
@@ -28,6 +49,7 @@ class Catalog:
         self.files = [source.file for source in sources]
         self.rows = sum(source.rows for source in sources)
         self.counted = all(source.counted for source in sources)
+        self.is_guessed = any(source.is_guessed for source in sources)
         self.warnings = [source.warning for source in sources if source.warning]
         # A file with no rows often has no types either, and so gets no say.
         filled = [source for source in sources if source.rows] or [sources[0]]
@@ -49,22 +71,7 @@ class Catalog:
 
     @classmethod
     def open(cls, files: Sequence[File], read: ReadSection | None = None) -> "Catalog":
-        schemas: dict[bytes, pa.Schema] = {}
-        settings = read or ReadSection()
-
-        def describe(file: File) -> Source:
-            with reading(file.name):
-                source = formats.describe(file, settings)
-            # Equal schemas become one object, which keeps 100,000 files small.
-            key = source.schema.serialize().to_pybytes()
-            source.schema = schemas.setdefault(key, source.schema)
-            return source
-
-        pool = ThreadPoolExecutor(16 if is_remote(files[0].path) else min(pa.cpu_count(), 16))
-        try:
-            return cls(list(pool.map(lambda file: patiently(partial(describe, file)), files)))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return cls(describe_files(files, read))
 
     def _match_names(self) -> list[str]:
         """Treat names that differ in case as one column, unless some file holds both."""
@@ -145,9 +152,18 @@ class Catalog:
 
     def stated(self, column: str, key: str) -> dict[str, str]:
         """Return what the files say of a column under one key of `field`, each with a file."""
-        return {
-            fact(form, key): file for file, form in self.fields(column).items() if fact(form, key)
-        }
+        forms = self.fields(column)
+        for file in (file for file, form in forms.items() if fact(form, "unsure") == key):
+            raise WrongGuessError(file)
+        return {fact(form, key): file for file, form in forms.items() if fact(form, key)}
+
+    def unclear(self, column: str) -> str:
+        """Return why it is unclear which of a column's cells are missing, if it is."""
+        forms, odd = self.fields(column), self.stated(column, "odd")
+        if any(pa.types.is_integer(f.type) or pa.types.is_floating(f.type) for f in forms.values()):
+            # In one text file, every cell may be a mark for no value.
+            odd |= {fact(form, "note"): file for file, form in forms.items() if fact(form, "note")}
+        return next((f"In {file}: {why}" for why, file in odd.items()), "")
 
     def frame(self, column: str) -> str:
         """Return the frame in which a column is a coordinate. The files must agree."""

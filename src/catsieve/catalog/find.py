@@ -139,7 +139,9 @@ class _Search:
         kept = set(paths)
         for folder, inside in by_folder.items():
             if any(path.endswith("-0000.parquet") for path in inside) or folder in self._written:
-                if (written := lakes.Written.of(folder)) and written.is_copy_of(kept - inside):
+                if (written := lakes.Written.of(folder)) and written.is_copy_of(
+                    set(paths) - inside
+                ):
                     kept -= inside
                 elif written and folder in self._written:  # a glob may mean only some files
                     written.check(inside)

@@ -62,7 +62,7 @@ class Written:
 
     folder: str
     sizes: dict[str, int]  # by path
-    sources: set[str]
+    sources: dict[str, int]  # the sizes of the files that it was made from, by path
 
     @classmethod
     def of(cls, folder: str) -> Self | None:
@@ -72,7 +72,10 @@ class Written:
         with reading(path), store.open(path) as file:
             record = json.load(file)
             inputs = record.get("inputs", {})
-            sources = {f"{inputs['root']}/{source['name']}" for source in inputs.get("files", ())}
+            sources = {
+                without_table(f"{inputs['root']}/{source['name']}"): source["size"]
+                for source in inputs.get("files", ())
+            }
             sizes = {f"{folder}/{name}": size for name, size in record["files"].items()}
         return cls(folder, sizes, sources)
 
@@ -87,13 +90,26 @@ class Written:
                 )
 
     def is_copy_of(self, paths: set[str]) -> bool:
-        """Say whether it was made from some of these files, even if all have since moved."""
+        """Say whether it was made from these files, even if all have since moved."""
 
-        def mark(path: str) -> str:
-            return path if is_remote(path) or not os.path.exists(path) else os.path.realpath(path)
+        def name(path: str) -> str:
+            return path.rpartition("/")[2]
 
-        sources = {mark(without_table(source)) for source in self.sources}
-        gone = {
-            source.rpartition("/")[2] for source in sources if not store_of(source).holds(source)
-        }
-        return any(mark(path) in sources or path.rpartition("/")[2] in gone for path in paths)
+        def place(path: str) -> str:
+            return path if is_remote(path) else os.path.realpath(path)
+
+        names = set(map(name, self.sources))
+        sizes = {place(path): File.at(path).size for path in paths if name(path) in names}
+        by_name = {(name(path), size) for path, size in sizes.items()}
+        reached, whole = [], True
+        for source, size in self.sources.items():
+            has_moved = (name(source), size) in by_name and not store_of(source).holds(source)
+            if has_moved or place(source) in sizes:
+                reached.append(source)
+            whole &= has_moved or sizes.get(place(source)) == size
+        if reached and not whole:
+            raise JobError(
+                f"{self.folder} repeats rows of {reached[0]}, but is no copy of the other files as "
+                "they are now. Name either the copy or its sources."
+            )
+        return bool(reached)

@@ -30,6 +30,7 @@ class Source:
     counted: bool = True  # if not, `rows` is an estimate and there are no cuts
     warning: str = ""
     hint: str = ""  # for when a job names a column that is not there
+    is_guessed: bool = False  # its types are a sample's, and `read` raises if others differ
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
         """Yield the rows `[start, stop)`, each of which is a cut or an end of the file."""
@@ -55,7 +56,8 @@ def field(name: str, kind: pa.DataType, unit: object = None, **facts: str) -> pa
     - `note`, which explains its type, if that must be refused;
     - `frame`, in which it is a coordinate (see `frames`);
     - `odd`, why it is unclear which of its cells are missing;
-    - `padded`, why its numbers cannot serve as ids.
+    - `padded`, why its numbers cannot serve as ids;
+    - `unsure`, which of those two is not known, since only a sample was seen.
     """
     facts["unit"] = str(unit or "").strip()
     return pa.field(name, kind, metadata={k: text for k, text in facts.items() if text} or None)

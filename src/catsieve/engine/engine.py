@@ -70,6 +70,10 @@ class Engine:
         self._spooled: Sequence[Chunk] | None = None
         self._spool: Spool | None = None
 
+    @property
+    def workers(self) -> int:
+        return self._executor.workers
+
     def provide(self, supplier: Supplier[Any]) -> None:
         """Give a supplier's columns to every later reduction that uses them."""
         self._suppliers |= dict.fromkeys(supplier.names, supplier)
@@ -144,7 +148,7 @@ class Engine:
 
 @contextmanager
 def start(
-    placement: Placement, staging: Staging, chunks: Sequence[Chunk] | None
+    placement: Placement, staging: Staging, chunks: Sequence[Chunk] | None, task_count: int = 0
 ) -> Iterator[Engine]:
     """Yield an engine for these chunks, if they are known, and then stop what was started."""
     with ExitStack() as stack:
@@ -155,7 +159,7 @@ def start(
             from catsieve.engine.launch.local import local_cluster
 
             executor = stack.enter_context(
-                local_cluster(placement, len(chunks) if chunks else None)
+                local_cluster(placement, task_count or len(chunks or ()))
             )
         else:
             from catsieve.engine.launch import batch, remote

@@ -24,6 +24,7 @@ class Expression:
     columns: frozenset[str] = frozenset()
     depth = 0
     signature = ""  # equal for trees that are written alike
+    unclear = ""  # of another table's column: why it is unclear which of its values are missing
 
     def evaluate(self, rows: "Rows") -> Values:
         raise NotImplementedError

@@ -6,6 +6,7 @@ from catsieve.arrays import Floats
 from catsieve.fit.model import Model
 from catsieve.fit.moments import Histogram
 from catsieve.fit.shapes.base import Guess
+from catsieve.fit.support import Support
 
 _PEAKS = 3
 
@@ -13,8 +14,11 @@ _PEAKS = 3
 def starts(model: Model, histogram: Histogram) -> list[Floats]:
     """Return a few distinct starts for the free parameters. Those the job gives are kept."""
     mixture = model.mixture
-    projections = zip(histogram.projections(len(mixture.ranges)), mixture.ranges, strict=True)
-    by_observable = [_guesses(along.weight / histogram.unit, *span) for along, span in projections]
+    projections = histogram.projections(len(mixture.ranges))
+    by_observable = [
+        _guesses(_unrounded(along.weight / histogram.unit, support), support.low, support.high)
+        for along, support in zip(projections, mixture.all_supports, strict=True)
+    ]
     equal_yields = [histogram.weight.sum() / len(mixture.components)] * len(mixture.components)
     distinct: dict[bytes, Floats] = {}
     # The first guesses along each observable go together, and so do the last.
@@ -33,6 +37,19 @@ def starts(model: Model, histogram: Histogram) -> list[Floats]:
         )
         distinct[start.tobytes()] = start
     return list(distinct.values())
+
+
+def _unrounded(counts: Floats, support: Support) -> Floats:
+    """Spread the rows at each rounded value over its step, or each would look like a peak."""
+    if (lattice := support.lattice) is None:
+        return counts
+    edges = np.linspace(support.low, support.high, len(counts) + 1)
+    steps = lattice.first + lattice.step * (np.arange(lattice.count + 1) - 0.5)
+    below_steps = np.interp(steps, edges, np.append(0, np.cumsum(counts)))
+    at_points = np.diff(below_steps)
+    seen = np.delete(np.arange(lattice.count), lattice.vetoed)
+    bridged = np.interp(np.arange(lattice.count), seen, at_points[seen])
+    return np.diff(np.interp(edges, steps, np.append(0, np.cumsum(bridged))))
 
 
 def _guesses(counts: Floats, low: float, high: float) -> list[Guess]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from catsieve.arrays import Ints
 from catsieve.binding.ids import look_up
+from catsieve.catalog.source import fact
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Values, from_arrow
 
@@ -74,6 +75,7 @@ class Joined(_FromBatch):
     def __init__(self, match: Match, column: pa.Field) -> None:
         self._match, self.field, self.columns = match, column, match.columns
         self.signature = f"{match.signature}.{column.name}"
+        self.unclear = fact(column, "odd")
         self.is_used = False  # until a job's expression is tried with it
 
     def _of(self, rows: Rows) -> Values:

@@ -157,7 +157,7 @@ class ById(SecondTable):
 
     def prepare(self, staging: Staging) -> "Meeting":
         """Leave the table sorted by id, and return the pass that notes which ids are met."""
-        loaded = self._load([self._id], lambda rows: comparable(rows[self._id]))
+        loaded = self._load([self._id], lambda rows: comparable(rows[self._id], rows.length))
         ids, present = loaded.keys
         order = np.flatnonzero(present)
         order = order[np.lexsort((-loaded.best[order], ids[order]))]

@@ -109,7 +109,7 @@ class IdList(Subsample):
         parts, listed = [], 0
         for (values,) in read_columns(self.catalog, [self.column]):
             if values.data is not None:
-                ids, present = comparable(values)
+                ids, present = comparable(values, len(values.data))
                 parts.append(ids[present])
                 if (listed := listed + len(parts[-1])) > MAX_IDS:
                     raise JobError(

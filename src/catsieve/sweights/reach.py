@@ -1,5 +1,6 @@
 """What the job's `where` leaves of the observable's range."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -8,11 +9,49 @@ import numpy as np
 
 from catsieve.arrays import Bools, Floats
 from catsieve.errors import JobError
-from catsieve.expression.tree import Call, Column, Expression, Function, Rows, is_made_of, walk
+from catsieve.expression.tree import Call, Expression, Function, Rows, is_made_of, walk
 from catsieve.expression.values import Values
 from catsieve.fit.support import Support
 
 _PROBES = 2**17 + 1  # across the range; a narrower window than their spacing is not seen
+
+
+def _given(expression: Expression, known: Mapping[str, Floats], length: int) -> Rows:
+    """Return rows in which the nodes of these signatures have these values."""
+    nodes = (node for node in walk(expression) if node.signature in known)
+    values = {node: Values(known[node.signature]) for node in nodes}
+    return Rows({}, length).take(np.arange(length), values)
+
+
+@dataclass(frozen=True)
+class _Line:
+    """The observable as `offset + slope * base`, which is the same quantity in other units."""
+
+    base: Expression
+    offset: float = 0
+    slope: float = 1
+
+    @classmethod
+    def of(cls, value: Expression) -> Self:
+        line, node, probes = cls(value), value, np.array([0, 1, -3.7, 1234.5])
+        while isinstance(node, Call):
+            varying = [argument for argument in node.arguments if not is_made_of(argument)]
+            if len(varying) != 1:
+                break
+            node = varying[0]
+            with suppress(JobError), np.errstate(all="ignore"):
+                x = _given(value, {node.signature: probes}, len(probes)).floats(value)
+                offset, slope = x[0], x[1] - x[0]
+                if slope and np.allclose(x, offset + slope * probes, rtol=1e-9, atol=0):
+                    line = cls(node, float(offset), float(slope))
+        return line
+
+    def inverse(self, x: Floats) -> Floats:
+        """Return the base, without the noise that would put 5.35 GeV below 5350 MeV."""
+        if (self.offset, self.slope) == (0, 1):
+            return x
+        base = (x - self.offset) / self.slope
+        return np.round(base, 11 - int(np.log10(np.abs(base).max(initial=1e-99))))
 
 
 @dataclass(frozen=True)
@@ -21,33 +60,20 @@ class Reach:
 
     value: Expression
     cuts: list[Expression]
-    line: tuple[float, float] | None  # the offset and slope, if it is one column in other units
+    line: _Line
 
     @classmethod
     def of(cls, where: Expression | None, value: Expression) -> Self:
-        line = _line(value)
-        cuts = [
-            term
-            for term in _terms(where)
-            if not is_made_of(term)
-            and (
-                term.columns == value.columns and is_made_of(term, Column)
-                if line
-                else _is_of(term, value)
-            )
-        ]
-        return cls(value, cuts, line)
+        line = _Line.of(value)
+        terms = (term for term in _terms(where) if not is_made_of(term))
+        return cls(value, [term for term in terms if _is_of(term, line.base)], line)
 
     def allows(self, x: Floats) -> Bools:
         allowed = np.ones(len(x), np.bool_)
+        known = {self.line.base.signature: self.line.inverse(x), self.value.signature: x}
         for cut in self.cuts:
-            nodes = [node for node in walk(cut) if node.signature == self.value.signature]
-            columns = {}
-            if self.line:
-                columns = dict.fromkeys(cut.columns, Values((x - self.line[0]) / self.line[1]))
-            rows = Rows(columns, len(x)).take(np.arange(len(x)), dict.fromkeys(nodes, Values(x)))
             with suppress(JobError):  # a cut on the bits of an integer
-                allowed &= rows.true(cut)
+                allowed &= _given(cut, known, len(x)).true(cut)
         return allowed
 
     def support(self, low: float, high: float) -> Support:
@@ -78,10 +104,6 @@ def _is_of(node: Expression, value: Expression) -> bool:
         return True
     return isinstance(node, Call) and all(_is_of(argument, value) for argument in node.arguments)
 
-
-def _line(value: Expression) -> tuple[float, float] | None:
-    if len(value.columns) != 1 or isinstance(value, Column) or not is_made_of(value, Column):
-        return None
     probes = np.array([0, 1, -3.7, 1234.5])
     with suppress(JobError), np.errstate(all="ignore"):
         x = Function(value)(dict.fromkeys(value.columns, probes))

@@ -34,7 +34,7 @@ def format_of(path: str, *suffixes: Suffixes) -> str | None:
     return next((k for table in tables for k, ends in table.items() if name.endswith(ends)), None)
 
 
-def describe(file: File, settings: ReadSection) -> Source:
+def describe(file: File, settings: ReadSection, *, may_guess: bool = False) -> Source:
     if not file.size:
         raise ValueError("it has no bytes, as after a failed copy or export")
     name = settings.format or format_of(file.path, IF_ALONE, IF_NAMED)
@@ -46,4 +46,5 @@ def describe(file: File, settings: ReadSection) -> Source:
                     f"the name of {file.path} does not tell its format. "
                     f"Set `read: {{format: ...}}` to one of {known}."
                 )
-    return import_module(f"{__name__}.{name or 'parquet'}").describe(file, settings)
+    options = {"may_guess": may_guess} if name == "csv" else {}
+    return import_module(f"{__name__}.{name or 'parquet'}").describe(file, settings, **options)

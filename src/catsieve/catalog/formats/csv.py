@@ -1,7 +1,7 @@
 """Text tables.
 
 A plain table declares no types, so it is read once to find them: a column may be empty or whole
-for its first million rows.
+for its first million rows. A run may instead go by a sample, which `csv_spans` checks as it reads.
 """
 
 import codecs
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from catsieve.arrays import Bools, Ints
 from catsieve.catalog.files import File
-from catsieve.catalog.formats import csv_header, journal
+from catsieve.catalog.formats import csv_header, csv_spans, journal
 from catsieve.catalog.formats.compression import is_compressed
 from catsieve.catalog.formats.csv_blocks import BLOCK, Blocks, Text, not_text
 from catsieve.catalog.formats.csv_cells import TEXT, Reading, Survey, settle
@@ -39,19 +39,21 @@ def _top(text: Text) -> tuple[list[str], bool]:
     return re.split("\r\n|\r|\n", decoded), len(top) < _TOP
 
 
-def describe(file: File, settings: ReadSection) -> Source:
+def describe(file: File, settings: ReadSection, *, may_guess: bool = False) -> Source:
     text = Text(file, settings.encoding or "utf-8")
     lines, is_whole = _top(text)
     is_plain = settings.header or settings.separator
     if not is_plain and (source := journal.describe(file, lines, text.encoding)):
         return source
-    if file.table or any(line.startswith("#Table") for line in lines):
+    if file.table or any(re.match(r"#RESOURCE=|#Table\t", line) for line in lines):
         text = text.chosen_table()
         lines, is_whole = _top(text)
     header = csv_header.parse(file.path, lines, settings)
     for name in set(settings.text or ()) - set(header.names):
         raise JobError(f'{file.path} has no column "{name}". {suggestion(name, header.names)}')
     blocks = Blocks(text, header, settings.missing or ())
+    if may_guess and (source := csv_spans.describe(blocks, settings)):
+        return source
     data = [line for line in lines[header.skip :] if line]
     surveys = [Survey(settings.decimal) for _ in header.names]
     skipped, warning = np.empty(0, np.int64), ""
@@ -89,6 +91,7 @@ def describe(file: File, settings: ReadSection) -> Source:
         blocks=blocks,
         readings=[survey.reading for survey in surveys],
         skipped=skipped,
+        comments=settings.comments,
     )
 
 
@@ -128,10 +131,11 @@ def _survey(blocks: Blocks, surveys: list[Survey], settings: ReadSection) -> tup
         empty = comments = np.zeros(len(block[0]), np.bool_)
         if len(block) == 1:
             empty = _flags(block[0].is_null())
-        elif header.by_hand and not blocks.missing:
+        elif header.by_hand:
             empty = _flags(reduce(pc.and_, (pc.equal(cells, "") for cells in block)))
-        if settings.comments is not False:
-            comments = _comments(block[0])
+        block = [blocks.blanked(cells) for cells in block]
+        if settings.comments is not False and (comments := _comments(block[0])).any():
+            _refuse_reordered([cells.filter(comments) for cells in block], header, path)
         strays = (empty, comments, _repeated_names(block, header.names))
         for kind, flags in zip(counts, strays, strict=True):
             counts[kind] += int(flags.sum())
@@ -145,13 +149,25 @@ def _survey(blocks: Blocks, surveys: list[Survey], settings: ReadSection) -> tup
     settle(surveys)
     is_text = surveys[0].reading in (TEXT, Reading(pa.null())) and header.by_hand
     if counts["that start with #"] and is_text and settings.comments is None:
-        raise DataError(
-            f"{path} has rows that start with #, which may be comments or text. "
-            "Set `read: {comments: true}` to skip them, or `false` to keep them."
-        )
+        raise _comments_or_text(path)
     kinds = " and ".join(f"{count:,} row(s) {kind}" for kind, count in counts.items() if count)
     skipped = np.concatenate(places)
     return seen - len(skipped), skipped, kinds and f"{kinds} in {path} were skipped."
+
+
+def _comments_or_text(path: str) -> DataError:
+    return DataError(
+        f"{path} has rows that start with #, which may be comments or text. "
+        "Set `read: {comments: true}` to skip them, or `false` to keep them."
+    )
+
+
+def _refuse_reordered(comments: list[pa.Array], header: csv_header.Header, path: str) -> None:
+    first = pc.utf8_ltrim(comments[0], "# ")
+    is_named = pc.is_in(first, pa.array(header.names))
+    columns = (cells.filter(is_named).to_pylist() for cells in (first, *comments[1:]))
+    for row in zip(*columns, strict=True):
+        header.refuse_reordered(list(row), path)
 
 
 def _refuse_open_quote(cells: pa.Array, header: csv_header.Header, path: str) -> None:
@@ -168,6 +184,15 @@ class Csv(Source):
     blocks: Blocks
     readings: list[Reading]
     skipped: Ints
+    comments: bool | None  # as the job's `read` has it
+
+    def _declared_comments(self, first_cells: pa.Array) -> Bools:
+        """Return the comments among the rows of an ECSV, such as the header of a second one."""
+        comments = _comments(first_cells) & (self.comments is not False)
+        is_header = _flags(pc.match_substring_regex(first_cells.filter(comments), "^#( |$)"))
+        if self.comments is None and self.readings[0] == TEXT and not is_header.all():
+            raise _comments_or_text(self.file.path)
+        return comments
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
         names = self.blocks.header.names
@@ -179,10 +204,11 @@ class Csv(Source):
             kept = ~np.isin(np.arange(first, first + len(block[0])), self.skipped)
             first += len(kept)
             if not self.counted:
-                kept &= ~_comments(block[0]) & ~_repeated_names(block[: len(leading)], names)
+                kept &= ~self._declared_comments(self.blocks.blanked(block[0]))
+                kept &= ~_repeated_names(block[: len(leading)], names)
             arrays = {}
             for name, place in zip(columns, places, strict=True):
-                cells = block[parsed.index(place)]
+                cells = self.blocks.blanked(block[parsed.index(place)])
                 try:
                     arrays[name] = self.readings[place].convert(
                         cells if kept.all() else cells.filter(kept)

@@ -68,11 +68,13 @@ class Blocks:
         """Yield blocks of the trimmed cells of the columns at these places."""
         blocks = self._aligned(places) if self.header.is_aligned else self._delimited(places)
         for block in blocks:
-            trimmed = [_trimmed(cells) for cells in block]
-            if self.missing:
-                markers = pa.array(self.missing)
-                trimmed = [pc.if_else(pc.is_in(cells, markers), "", cells) for cells in trimmed]
-            yield trimmed
+            yield [trimmed(cells) for cells in block]
+
+    def blanked(self, cells: pa.Array) -> pa.Array:
+        """Return the cells with those that the job calls `missing` made empty."""
+        if not self.missing:
+            return cells
+        return pc.if_else(pc.is_in(cells, pa.array(self.missing)), "", cells)
 
     def _aligned(self, places: Sequence[int]) -> Iterator[list[pa.Array]]:
         from astropy.io import ascii
@@ -81,9 +83,15 @@ class Blocks:
         with self.text.open() as stream:
             lines = stream.read().decode(self.text.encoding).splitlines()[self.header.skip :]
         names = [str(place) for place in range(len(self.header.names))]
+        for line in lines:
+            if line.startswith("#"):
+                self.header.refuse_reordered(line.lstrip("#").split(), self.text.file.path)
+        layout: dict[str, Any] = {"format": "no_header"}
+        if self.header.starts:
+            layout = {"format": "fixed_width_no_header", "col_starts": self.header.starts}
         table = ascii.read(
             [line.replace("\t", " ") for line in lines],
-            format="no_header",
+            **layout,
             names=names,
             converters={"*": str},
             fill_values=None,
@@ -141,13 +149,9 @@ class Blocks:
             ) from error
 
 
-def _trimmed(cells: pa.Array) -> pa.Array:
-    trimmed = pc.utf8_trim_whitespace(cells)
-    if trimmed.nbytes == cells.nbytes:
-        return trimmed
+def trimmed(cells: pa.Array) -> pa.Array:
+    bare = pc.utf8_trim_whitespace(cells)
     # After `, ` the parser takes quotes for part of the text.
-    return (
-        pc.replace_substring_regex(trimmed, '^"(.*)"$', r"\1")
-        if pc.any(pc.starts_with(trimmed, '"')).as_py()
-        else trimmed
-    )
+    if bare.nbytes != cells.nbytes and pc.any(pc.starts_with(bare, '"')).as_py():
+        return pc.replace_substring_regex(bare, '^"(.*)"$', r"\1")
+    return bare

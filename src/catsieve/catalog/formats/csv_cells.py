@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _NO_TEXT = pa.array(["", "null", "NULL", "nan", "NaN"])
-_NO_NUMBER = pa.array(
-    [*_NO_TEXT.to_pylist(), "NAN", "NA", "N/A", "n/a", "#N/A", "None", "--", "\\N"]
-)
+MISSING_NUMBERS = [*_NO_TEXT.to_pylist(), "NAN", "NA", "N/A", "n/a", "#N/A", "None", "--", "\\N"]
+_NO_NUMBER = pa.array(MISSING_NUMBERS)
+_FEW_WORDS = 5  # distinct ones, which may all be marks for no value however often they come
 _NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$"
 # Whole numbers with a mark for thousands, such as 1,234, which could also be a decimal mark.
 _GROUPED = "^[-+]?([0-9]+|[1-9][0-9]{0,2}[.,][0-9]{3})$"
@@ -68,14 +68,15 @@ class Survey:
     _witnesses: list[pa.Array] = field(default_factory=list)
     _numbers: int = 0  # cells that are one, or that stand for a missing one
     _words: int = 0  # other cells with a letter in them
+    _distinct_words: set[str] = field(default_factory=set)  # until they are more than a few
     _shortest: float = math.inf  # of the whole numbers, and the longest that starts with a zero
     _longest_padded: int = 0
 
     @property
     def odd(self) -> str:
         """Why it is unclear which cells are missing, if a few odd ones made a column text."""
-        is_odd = self.reading == TEXT and self.note and self._numbers >= max(self._words, 1)
-        return self.note if is_odd else ""
+        has_few_words = len(self._distinct_words) <= _FEW_WORDS or self._words <= self._numbers
+        return self.note if self.reading == TEXT and self._numbers and has_few_words else ""
 
     @property
     def padded(self) -> str:
@@ -94,14 +95,23 @@ class Survey:
             self._longest_padded = max(self._longest_padded, pc.max(padded).as_py() or 0)
         if self.reading != TEXT:
             self._numbers += len(cells) - (pc.sum(pc.is_in(cells, _NO_TEXT)).as_py() or 0)
-        elif self.note and self._words < self._numbers + 10_000:  # by then it is surely text
-            filled = cells.filter(pc.invert(pc.is_in(cells, _NO_TEXT)))
-            is_number = pc.or_(
-                pc.match_substring_regex(filled, _NUMBER), pc.is_in(filled, _NO_NUMBER)
-            )
-            others = filled.filter(pc.invert(is_number))
-            self._numbers += len(filled) - len(others)
-            self._words += pc.sum(pc.match_substring_regex(others, r"^[^#]*\pL")).as_py() or 0
+        elif self.note and not self._is_surely_text:
+            self._count_words(cells)
+
+    @property
+    def _is_surely_text(self) -> bool:
+        return len(self._distinct_words) > _FEW_WORDS and self._words > self._numbers + 10_000
+
+    def _count_words(self, cells: pa.Array) -> None:
+        texts, counts = pc.value_counts(
+            cells.filter(pc.invert(pc.is_in(cells, _NO_TEXT)))
+        ).flatten()
+        is_number = pc.or_(pc.match_substring_regex(texts, _NUMBER), pc.is_in(texts, _NO_NUMBER))
+        is_word = pc.and_not(pc.match_substring_regex(texts, r"^[^#]*\pL"), is_number)
+        self._numbers += pc.sum(counts.filter(is_number)).as_py() or 0
+        self._words += pc.sum(counts.filter(is_word)).as_py() or 0
+        if len(self._distinct_words) <= _FEW_WORDS:
+            self._distinct_words.update(texts.filter(is_word)[: _FEW_WORDS + 1].to_pylist())
 
     def _narrow(self, cells: pa.Array, first_row: int) -> None:
         if not self.reading.fits(cells):

@@ -2,10 +2,11 @@
 
 import csv
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from catsieve.catalog.formats.compression import without_compression
+from catsieve.catalog.formats.csv_cells import MISSING_NUMBERS
 from catsieve.catalog.formats.tables import astropy_header
 from catsieve.catalog.frames import saved_frames
 from catsieve.errors import DataError
@@ -27,6 +28,15 @@ class Header:
     has_quotes: bool = True  # in VizieR's files, " is a ditto mark
     is_aligned: bool = False  # by runs of spaces
     frames: Mapping[str, str] = field(default_factory=dict)
+    starts: Sequence[int] = ()  # of aligned columns, if a rule of dashes shows them
+
+    def refuse_reordered(self, comment: list[str], path: str) -> None:
+        """Raise if a comment has the names in another order, as where unlike files were joined."""
+        if comment != self.names and sorted(comment) == sorted(self.names):
+            raise DataError(
+                f"{path} names its columns again further down, in another order "
+                f"({', '.join(comment)}). Keep the two tables in files of their own."
+            )
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -79,10 +89,23 @@ def parse(path: str, lines: list[str], settings: ReadSection) -> Header:
         )
     below = [_cells(text, separator) for text in lines[line : line + 2]]
     rules = [bool(cells) and all(map(_DASHES.fullmatch, cells)) for cells in below]
-    if True in rules and (lines[0].startswith("#") or "--" * 2 in lines[line + rules.index(True)]):
+    if True in rules and (lines[0].startswith("#") or "---" in lines[line + rules.index(True)]):
         units = below[0] if rules.index(True) else []
         skip, is_vizier = line + 1 + rules.index(True), lines[0].startswith("#") and not by_spaces
-        return Header(separator, names, units, line, skip, None, False, not is_vizier, by_spaces)
+        starts = [dashes.start() for dashes in _DASHES.finditer(lines[skip - 1])]
+        return Header(
+            separator,
+            names,
+            units,
+            line,
+            skip,
+            by_hand=False,
+            has_quotes=not is_vizier,
+            is_aligned=by_spaces,
+            starts=starts if by_spaces and _fills(lines[skip - 1], lines[skip:-1]) else (),
+        )
+    if _has_row_names([lines[line - 1], *lines[line : line + 3]], separator):
+        names = ["", *names]
     units = _cells(lines[settings.units - 1].lstrip("#"), separator) if settings.units else []
     units = [unit.strip("[]()") for unit in units]
     has_runs = any(re.search(r"^\s|\s\s\S.*\s\s", text) for text in content.values())
@@ -92,6 +115,19 @@ def parse(path: str, lines: list[str], settings: ReadSection) -> Header:
     )
 
 
+def _fills(rule: str, rows: list[str]) -> bool:
+    """Say whether rows keep within the dashes of a rule, and leave its gaps empty."""
+    gaps = [at for at, mark in enumerate(rule) if mark == " "]
+    return all(not row[at : at + 1].strip() for row in rows[:50] for at in gaps)
+
+
+def _has_row_names(lines: list[str], separator: str) -> bool:
+    """R starts each row with a quoted label, and gives that column no name."""
+    filled = [line for line in lines if line]
+    names, *rows = (len(_cells(line, separator)) for line in filled)
+    return set(rows) == {names + 1} and all(line.startswith('"') for line in filled)
+
+
 def _is_by_spaces(path: str, content: list[str], settings: ReadSection) -> bool:
     """Say whether spaces part the cells. In a `.csv`, they are more likely within one cell."""
     if settings.delimiter:
@@ -99,8 +135,17 @@ def _is_by_spaces(path: str, content: list[str], settings: ReadSection) -> bool:
     if without_compression(path).lower().endswith((".csv", ".tsv")):
         return False
     top = content[:50][: -1 if len(content) > 2 else None]  # the last may be cut short
-    widths = {len(_cells(line, " ")) for line in top}
-    return not any(map(_separator, top[:3])) and len(widths) == 1 and widths != {1}
+    rows = [_cells(line, " ") for line in top]
+    # A comma below the first line is within a cell if that line is names, and no title.
+    has_data_next = any(
+        _NUMBER.fullmatch(cell.replace(",", "?")) for row in rows[1:2] for cell in row
+    )
+    if len(rows[0]) == 1 or any(map(_separator, top[: 1 if has_data_next else 3])):
+        return False
+    is_ruled = any(
+        len(row) == len(rows[0]) and all(map(_DASHES.fullmatch, row)) for row in rows[1:3]
+    )
+    return is_ruled or len(set(map(len, rows))) == 1 or _has_row_names(top, " ")
 
 
 def _commented_names(
@@ -111,14 +156,31 @@ def _commented_names(
     by_spaces = _is_by_spaces(path, list(content.values()), settings)
     separator = " " if by_spaces else settings.delimiter or _separator(content[first]) or ","
     row = _cells(content[first], separator)
-    if not any(map(_NUMBER.fullmatch, row)):
+    below = [_cells(line, separator) for line in list(content.values())[1:6]]
+    heads_numbers = any(
+        name.isidentifier() and name not in MISSING_NUMBERS and all(map(_NUMBER.fullmatch, cells))
+        for name, *cells in zip(row, *below, strict=False)
+        if cells and name not in (settings.missing or ())
+    )
+    if heads_numbers or not any(map(_NUMBER.fullmatch, row)):
         return None
-    for line in range(first - 1, 0, -1):
-        names = _cells(lines[line - 1].lstrip("# "), separator)
-        if len(names) == len(row) and all(re.search(r"[^\W\d]", name) for name in names):
-            is_prose = len(names) == 1 and " " in names[0]
-            return None if is_prose else line
-    return None
+    comments = {line: _cells(lines[line - 1].lstrip("# "), separator) for line in range(1, first)}
+    fitting = {
+        line: names
+        for line, names in comments.items()
+        if len(names) == len(row) and all(re.search(r"[^\W\d]", name) for name in names)
+    }
+    if not fitting:
+        return None
+    last, names = fitting.popitem()
+    for line, others in fitting.items():
+        if any(name in names and names[at] != name for at, name in enumerate(others)):
+            raise DataError(
+                f"{path}: the names may be on line {line} or on line {last}. "
+                "Set `read: {header: N}` to their line."
+            )
+    is_prose = len(names) == 1 and " " in names[0]
+    return None if is_prose else last
 
 
 def _ecsv(lines: list[str], line: int) -> Header:

@@ -13,7 +13,9 @@ from catsieve.catalog.source import Source
 
 # What the top of a file has, by astropy's name for its format.
 _SIGNS = {
-    "ipac": r"\A(\\.*\n|\s*\n)*\|.*\|\s*\n(\|.*\|\s*\n| )",
+    # Up to four lines between bars, and then rows with none, if there are any rows.
+    "ipac": r"\A(\\.*\n|\s*\n)*(\|.*\|[ \t]*\n)((\|.*\|[ \t]*\n){0,3} |\|[- ]*"
+    r"(int|long|double|float|real|char|date)[- ]*\|)",
     "cds": r"(?i)^Byte-by-byte Description of file",
     "sextractor": r"\A#\s+1\s+\w+.*\n#\s+[0-9]+\s+\w",
 }

@@ -71,7 +71,7 @@ class _Local(OwnKeeper):
 
 
 @contextmanager
-def local_cluster(placement: Placement, tasks: int | None) -> Iterator[OnCluster]:
+def local_cluster(placement: Placement, tasks: int) -> Iterator[OnCluster]:
     assert placement.nursery
     count = placement.workers or min(CPU_COUNT, tasks or CPU_COUNT)
     try:
