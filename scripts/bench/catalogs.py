@@ -46,6 +46,7 @@ def _stars(
     has_colour = rng.random(rows) < 0.88
     has_velocity = rng.random(rows) < rvs_probability(g, colour, np.zeros(1))
     rp = (g - colour).astype(np.float32)
+    rp[np.abs(((g.astype(float) - rp + 2.5) * 2.5 + 0.5) % 1 - 0.5) < 1e-4] += np.float32(0.001)
     columns = {
         "source_id": (fine >> 16 << 35) + (rng.integers(0, 1 << 22, rows) << 7),
         "phot_g_mean_mag": g,
@@ -153,7 +154,8 @@ def _partition(folder: Path, order: int, pixel: int, rows: int) -> dict[str, int
         / f"Npix={pixel}.parquet"
     )
     path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(table.add_column(0, "_healpix_29", [index]), path, use_dictionary=False)
+    table = table.add_column(0, "_healpix_29", [index])
+    pq.write_table(table, path, row_group_size=100_000, use_dictionary=False)
     return totals
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import PEAK, masses, stored_bytes
+from helpers import PEAK, masses, stored_bytes, write
 
 from catsieve.catalog.formats.parquet import Parquet
 
@@ -111,3 +111,34 @@ def test_row_groups_of_no_rows(run, tmp_path):
             writer.write_table(table[start:stop])
     rows = run(tmp_path, where="i >= 25", selection=COIN).subsample().rows
     assert (rows["read"], rows["used"]) == (30, 5)
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_spared"),
+    [
+        ("x > 0", True),
+        ("source_id IS NULL", True),
+        ("(source_id >> 58) = 3", True),
+        ("source_id % 2 = 1", False),
+    ],
+)
+def test_an_index_is_not_read_where_it_stays_in_one_pixel(run, tmp_path, condition, is_spared):
+    rng = np.random.default_rng(0)
+    ids = np.sort(rng.integers(1 << 57, 14 << 57, 600_000) | 1 << 50)
+    table = {"source_id": pa.array(ids, mask=np.arange(len(ids)) == 70_000), "x": ids % 3}
+    selection = {
+        "sky": {"order": 0, "source_id": "source_id"},
+        "subsamples": {"s": condition},
+        "prior": "uniform",
+    }
+    spared, whole = (
+        run(
+            write(tmp_path / str(on), table, row_group_size=25_000, write_statistics=on),
+            selection=selection,
+        )
+        for on in (True, False)
+    )
+    assert spared.subsample().table().equals(whole.subsample().table())
+    assert spared.subsample().rows == whole.subsample().rows
+    read, all_bytes = (result.record["passes"][0]["bytes"] for result in (spared, whole))
+    assert (read < all_bytes / 2) == is_spared

@@ -271,3 +271,17 @@ def test_any_number_of_bins(run, tmp_path, with_sky):
     catalog = write(tmp_path, {"x": x, "y": y, "z": z, "ra": 360 * y, "dec": 0 * x})
     table = run(catalog, selection=selection).subsample().table()
     assert np.sqrt(np.mean((table["mean"] - table["x_low"]) ** 2)) < 0.03
+
+
+@pytest.mark.parametrize("level", [0.1, 0.6827, 0.95, 0.9999])
+def test_tabled_intervals_are_scipys(level):
+    from scipy import stats
+
+    from catsieve.selection.prior import quantiles
+
+    alpha, beta = np.exp(np.random.default_rng(0).uniform(np.log(0.15), 20, (2, 60_000)))
+    alpha[0] = beta[0] = np.nan
+    expected = np.array(stats.beta(alpha, beta).interval(level))
+    found = np.array(quantiles.interval(alpha, beta, level))
+    assert np.isnan(found[:, 0]).all()
+    assert np.all((np.abs(found - expected) <= 1e-4 * np.diff(expected, axis=0) + 3e-16)[:, 1:])

@@ -46,7 +46,7 @@ class Piece:
     stop: int
 
     def _arrays(
-        self, columns: Sequence[str], where: Expression | None
+        self, columns: Sequence[str], where: Expression | None, unseen: Mapping[str, int]
     ) -> Iterator[tuple[int, Mapping[str, Any]]]:
         verdicts = [(self.start, self.stop, False)]
         if where and self.source.counted:
@@ -59,16 +59,23 @@ class Piece:
                 for first in range(starts[0], stops[-1], BATCH_ROWS):
                     yield min(BATCH_ROWS, stops[-1] - first), dict.fromkeys(columns, NULL)
             else:
-                yield from self.layout.read(self.source, self.keys, columns, starts[0], stops[-1])
+                run = range(starts[0], stops[-1])
+                yield from self.layout.read(self.source, self.keys, columns, run, unseen)
 
     def batches(
-        self, columns: Sequence[str], where: Expression | None = None
+        self,
+        columns: Sequence[str],
+        where: Expression | None = None,
+        unseen: Mapping[str, int] | None = None,
     ) -> Generator[Rows, None, None]:
-        """Yield every row. Those that `where` surely cuts are not read, and come as missing."""
+        """Yield every row. Those that `where` surely cuts are not read, and come as missing.
+
+        A column's lowest `unseen` bits may be another row's.
+        """
         file, row = self.source.file, self.start
         file.check_unchanged()
         with reading(file.name):
-            for length, arrays in self._arrays(columns, where):
+            for length, arrays in self._arrays(columns, where, unseen or {}):
                 yield Rows(arrays, length, self.label, row)
                 row += length
         count_traffic(rows=row - self.start, bytes=self.source.cost(columns, self.start, self.stop))
@@ -89,9 +96,14 @@ class Chunk:
     def rows(self) -> int:
         return sum(piece.stop - piece.start for piece in self.pieces)
 
-    def batches(self, columns: Sequence[str], where: Expression | None = None) -> Iterator[Rows]:
+    def batches(
+        self,
+        columns: Sequence[str],
+        where: Expression | None = None,
+        unseen: Mapping[str, int] | None = None,
+    ) -> Iterator[Rows]:
         for piece in self.pieces:
-            yield from piece.batches(columns, where)
+            yield from piece.batches(columns, where, unseen)
 
     def __str__(self) -> str:
         first, more = self.pieces[0], len(self.pieces) - 1

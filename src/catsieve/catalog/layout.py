@@ -1,11 +1,14 @@
 """How a file's own columns become the catalog's: letter case, Hive keys and masks."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 
+import numpy as np
 import pyarrow as pa
 
 from catsieve.catalog.source import Batch, BoundedSpan, Source, field
-from catsieve.expression.values import from_arrow
+from catsieve.expression.values import DTYPES, Values, from_arrow, to_arrow
 
 HiveKeys = Mapping[str, pa.Scalar]
 
@@ -41,18 +44,38 @@ class Layout:
             )
 
     def read(
-        self, source: Source, keys: HiveKeys, columns: Sequence[str], start: int, stop: int
+        self,
+        source: Source,
+        keys: HiveKeys,
+        columns: Sequence[str],
+        rows: range,
+        unseen: Mapping[str, int],
     ) -> Iterator[Batch]:
         in_file = {name: self.names[name] for name in columns}
         stored = [name for name in in_file.values() if name not in self._keys]
         masked = [name for name in stored if name in self._masked]
-        for length, arrays in source.read([*stored, *(f"{m}.mask" for m in masked)], start, stop):
-            for name in masked:
-                arrays[name] = _hidden(arrays[name], arrays[f"{name}.mask"])
-            arrays |= {
-                key: pa.repeat(keys[key], length) for key in self._keys if key in in_file.values()
-            }
-            yield length, {name: arrays[stored_as] for name, stored_as in in_file.items()}
+        unseen = {in_file[name]: bits for name, bits in unseen.items() if in_file[name] in stored}
+        for run, stand_ins in _runs(source, unseen, rows):
+            wanted = [name for name in stored if name not in stand_ins]
+            wanted += [f"{name}.mask" for name in masked]
+            for length, arrays in source.read(wanted, run.start, run.stop):
+                for name, value in stand_ins.items():
+                    kind = source.schema.field(name).type
+                    arrays[name] = to_arrow(Values(np.full(length, value, DTYPES[kind.id])), length)
+                for name in masked:
+                    arrays[name] = _hidden(arrays[name], arrays[f"{name}.mask"])
+                for key in (key for key in self._keys if key in in_file.values()):
+                    arrays[key] = pa.repeat(keys[key], length)
+                yield length, {name: arrays[stored_as] for name, stored_as in in_file.items()}
+
+
+def _runs(
+    source: Source, unseen: Mapping[str, int], rows: range
+) -> Iterator[tuple[range, Mapping[str, int]]]:
+    """Join the neighbouring spans in which the same columns must be read."""
+    for stand_ins, spans in groupby(source.stand_ins(unseen, rows.start, rows.stop), itemgetter(2)):
+        starts, stops, _ = zip(*spans, strict=True)
+        yield range(starts[0], stops[-1]), stand_ins
 
 
 def _hidden(array: pa.Array, mask: pa.Array) -> pa.Array:

@@ -1,6 +1,6 @@
 """One file of a catalog, and what every format's reader must do with it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ BATCH_ROWS = 131_072
 Arrays = dict[str, pa.Array]
 Batch = tuple[int, Arrays]  # with the number of rows, since a job may need no column at all
 BoundedSpan = tuple[int, int, Bounds]
+ConstantSpan = tuple[int, int, Mapping[str, int]]
 
 # The type of a column, such as one of C++ objects, that no reader turns into Arrow.
 UNREADABLE = pa.large_list(pa.null())
@@ -47,6 +48,13 @@ class Source:
 
     def bounds(self, columns: Sequence[str], start: int, stop: int) -> Iterator[BoundedSpan]:
         """Split the rows into runs, each with the bounds that the file states for these columns."""
+        yield start, stop, {}
+
+    def stand_ins(self, unseen: Mapping[str, int], start: int, stop: int) -> Iterator[ConstantSpan]:
+        """Split the rows into runs, each with a value for the columns that need not be read there.
+
+        Those are integers that are never missing, and differ only in their lowest `unseen` bits.
+        """
         yield start, stop, {}
 
 

@@ -45,14 +45,15 @@ class ShardedCube:
         self, keys: Ints, answer: Callable[[int, Ints], dict[str, NDArray[Any]]]
     ) -> dict[str, NDArray[Any]]:
         """Return columns for any keys, given `answer` for the sorted keys of one shard."""
-        order = np.argsort(keys)
-        ordered = keys[order]
+        order = None if np.all(keys[:-1] <= keys[1:]) else np.argsort(keys)
+        ordered = keys if order is None else keys[order]
         bounds = [0, *np.searchsorted(ordered, self.bounds[1:-1]), len(keys)]
         columns: dict[str, NDArray[Any]] = {}
         for index in np.flatnonzero(np.diff(bounds)).tolist() or [0]:
             part = slice(bounds[index], bounds[index + 1])
             for name, column in answer(index, ordered[part]).items():
-                columns.setdefault(name, np.zeros(len(keys), column.dtype))[order[part]] = column
+                whole = columns.setdefault(name, np.zeros(len(keys), column.dtype))
+                whole[part if order is None else order[part]] = column
         return columns
 
     def at(self, keys: Ints, names: Sequence[str]) -> dict[str, NDArray[Any]]:

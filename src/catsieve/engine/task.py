@@ -12,6 +12,7 @@ from catsieve.catalog.files import File, patiently
 from catsieve.engine.reduction import Reduction
 from catsieve.engine.spool import Spool
 from catsieve.errors import DataError, JobError, RunError
+from catsieve.expression.detail import unseen_bits
 from catsieve.expression.tree import Expression, Supplier, columns_of, supplied_in
 from catsieve.storage.staging import Staging, writing
 
@@ -28,6 +29,7 @@ class Scan:
     suppliers: Mapping[str, Supplier[Any]]  # by the name of each column that they supply
     columns: Sequence[str]
     cut: Expression | None
+    unseen: Mapping[str, int]  # the lowest bits of some columns, which no reduction sees
     staging: Staging
     spool: Spool | None = None
 
@@ -44,7 +46,8 @@ class Scan:
         expressions += [used for supplier in needed.values() for used in supplier.expressions]
         cuts = {reduction.cut and reduction.cut.signature for reduction in reductions}
         shared_cut = reductions[0].cut if len(cuts) == 1 else None
-        return cls(reductions, needed, columns_of(expressions), shared_cut, staging)
+        columns, unseen = columns_of(expressions), unseen_bits(expressions)
+        return cls(reductions, needed, columns, shared_cut, unseen, staging)
 
     def __call__(self, chunk: Chunk, report: Callable[[int], None]) -> list[Any]:
         return patiently(lambda: self._once(chunk, report))
@@ -52,7 +55,9 @@ class Scan:
     def _once(self, chunk: Chunk, report: Callable[[int], None]) -> list[Any]:
         tallies = [reduction.start(chunk.index) for reduction in self.reductions]
         done, looked = 0, time.monotonic()
-        read = partial(self.spool.batches, chunk) if self.spool else chunk.batches
+        read = partial(chunk.batches, unseen=self.unseen)
+        if self.spool:
+            read = partial(self.spool.batches, chunk)
         for rows in read(self.columns, self.cut):
             rows.suppliers = self.suppliers
             try:

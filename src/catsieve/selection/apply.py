@@ -77,7 +77,6 @@ class ProbabilityAnnotator(Annotator):
         return columns_of(self.locator.place.expressions) if self.locator.place else []
 
     def annotate(self, batches: Sequence[Rows]) -> Annotations:
-
         keys = np.concatenate([self.locator.keys(rows) for rows in batches])
         is_cut = np.zeros(len(keys), np.bool_)
         if self.where:
@@ -86,7 +85,7 @@ class ProbabilityAnnotator(Annotator):
         cells, cell_of_row = np.unique(keys, return_inverse=True)
         columns, counts = {}, []
         for name, estimator in self.estimators.items():
-            by_cell = estimator.describe(cells, self.level) | {"weight": estimator.weights(cells)}
+            by_cell = estimator.describe_with_weights(cells, self.level)
             by_row = {column: values[cell_of_row] for column, values in by_cell.items()}
             if self.interpolate:
                 by_row = interpolated(by_row, logit_shifts(estimator, keys, self._values(batches)))

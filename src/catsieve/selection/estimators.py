@@ -60,6 +60,9 @@ class Estimator:
         """Return n, k, mean, variance, low, high and status. With no level, no interval."""
         raise NotImplementedError
 
+    def describe_with_weights(self, keys: Ints, level: float) -> Columns:
+        return self.describe(keys, level) | {"weight": self.weights(keys)}
+
     def refuse_counting(self, action: str) -> None:
         """Raise unless the sums are plain counts of rows."""
 
@@ -113,6 +116,9 @@ class Bayesian(Estimator):
         """Return `alpha`, `beta` and `weight` for sorted keys of one shard; NaN if unknown."""
         raise NotImplementedError
 
+    def _interval(self, a: Floats, b: Floats, level: float) -> tuple[Floats, Floats]:
+        return beta.interval(a, b, level)
+
     def _columns(self, keys: Ints, *names: str) -> list[NDArray[Any]]:
         """Return some of `n`, `k` and the columns of `_posteriors`, for any keys."""
 
@@ -150,8 +156,12 @@ class Bayesian(Estimator):
         return self.draw(keys, draws, random) / self.mean(keys)[:, None] - 1
 
     def describe(self, keys: Ints, level: float | None) -> Columns:
-        n, k, a, b = self._columns(keys, "n", "k", "alpha", "beta")
-        low, high = beta.interval(a, b, level) if level else _unknown(keys)
+        return self._described(keys, level, *self._columns(keys, "n", "k", "alpha", "beta"))
+
+    def _described(
+        self, keys: Ints, level: float | None, n: Ints, k: Ints, a: Floats, b: Floats
+    ) -> Columns:
+        low, high = self._interval(a, b, level) if level else _unknown(keys)
         return {
             "n": n,
             "k": k,
@@ -161,6 +171,10 @@ class Bayesian(Estimator):
             "high": high,
             "status": _status(keys, n == 0),
         }
+
+    def describe_with_weights(self, keys: Ints, level: float) -> Columns:
+        n, k, a, b, weight = self._columns(keys, "n", "k", "alpha", "beta", "weight")
+        return self._described(keys, level, n, k, a, b) | {"weight": weight}
 
     def pull(self, shard: int) -> beta.Pull:
         """Return the prior's pull on a shard."""
@@ -218,6 +232,11 @@ class LearntPrior(Bayesian):
         if self.hierarchy is None or not len(keys):
             return _under_fixed_prior(n, k, *beta.FIXED_PRIORS["uniform"])
         return vars(self.hierarchy.posteriors(shard, keys, n, k))
+
+    def _interval(self, a: Floats, b: Floats, level: float) -> tuple[Floats, Floats]:
+        from catsieve.selection.prior import quantiles
+
+        return quantiles.interval(a, b, level)
 
     def draw(self, keys: Ints, draws: int, random: np.random.Generator) -> Floats:
         if self.hierarchy is None or not len(keys):

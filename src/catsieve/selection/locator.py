@@ -10,7 +10,7 @@ from catsieve.cube.codes import MISSING, OUTSIDE
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError
-from catsieve.expression.tree import Expression, Rows
+from catsieve.expression.tree import Call, Expression, Literal, Rows
 from catsieve.expression.values import Values
 from catsieve.selection.footprint import Footprint
 
@@ -76,6 +76,10 @@ class Locator:
 
     @property
     def expressions(self) -> list[Expression]:
+        if isinstance(self.place, FromIndex) and self.grid.sky:
+            # Written so, the engine sees which of the index's bits matter.
+            below = Literal(self.place.bits - 2 * self.grid.sky.order)
+            return [*self.axes, Call(">>", self.place.index, below)]
         return [*self.axes, *(self.place.expressions if self.place else ())]
 
     def keys(self, rows: Rows) -> Ints:

@@ -20,6 +20,7 @@ from catsieve.catalog.source import (
     Arrays,
     Batch,
     BoundedSpan,
+    ConstantSpan,
     Source,
     fact,
     field,
@@ -30,8 +31,7 @@ from catsieve.catalog.traffic import count_traffic
 from catsieve.expression.values import DTYPES, Values
 
 _BATCH_CELLS = 1 << 22
-
-
+_ROWS_TO_SPARE = 20_000  # in a row group, below which to read it is quicker than to look first
 _FOOTER_BYTES = 1 << 16  # asked for at first from a remote store
 _AHEAD_BYTES = 64 << 20  # of a remote file's columns, fetched at once
 
@@ -113,14 +113,38 @@ class Parquet(Source):
         return range(bisect_left(starts, start), bisect_left(starts, stop))
 
     def bounds(self, columns: Sequence[str], start: int, stop: int) -> Iterator[BoundedSpan]:
+        for first, last, stored in self._stored(columns, start, stop):
+            ends = {name: _ends(chunk, self.schema.field(name).type) for name, chunk in stored}
+            yield first, last, {name: pair for name, pair in ends.items() if pair}
+
+    def stand_ins(self, unseen: Mapping[str, int], start: int, stop: int) -> Iterator[ConstantSpan]:
+        whole = [name for name in unseen if pa.types.is_integer(self.schema.field(name).type)]
+        if not whole or self.rows < _ROWS_TO_SPARE * (len(self.cuts) + 1):
+            yield start, stop, {}
+            return
+        for first, last, stored in self._stored(whole, start, stop):
+            known = {name: chunk.statistics for name, chunk in stored if chunk.is_stats_set}
+            yield (
+                first,
+                last,
+                {
+                    name: ends.min
+                    for name, ends in known.items()
+                    if ends.has_min_max and ends.has_null_count and not ends.null_count
+                    if isinstance(ends.min, int)
+                    and ends.min >> unseen[name] == ends.max >> unseen[name]
+                },
+            )
+
+    def _stored(
+        self, columns: Sequence[str], start: int, stop: int
+    ) -> Iterator[tuple[int, int, list[tuple[str, pq.ColumnChunkMetaData]]]]:
+        """Yield each row group's first and last row, and what the footer says of these columns."""
         footer = _footer(self.file)
         paths = [footer.schema.column(at).path for at in range(footer.num_columns)]
         places = {name: paths.index(name) for name in columns if name in paths}
         for group in map(footer.row_group, self._groups(start, stop)):
-            ends = {
-                n: _ends(group.column(at), self.schema.field(n).type) for n, at in places.items()
-            }
-            yield start, start + group.num_rows, {n: pair for n, pair in ends.items() if pair}
+            yield start, start + group.num_rows, [(n, group.column(at)) for n, at in places.items()]
             start += group.num_rows
 
     @property

@@ -81,6 +81,8 @@ class Nursery:
 
     def load_kernels(self) -> None:
         """Have it load the compiled loops too, while the scheduler starts."""
+        if self._process is None:  # a run that starts again has stopped it
+            self._launch()
         assert self._process
         assert self._process.stdin
         with suppress(BrokenPipeError):
@@ -89,6 +91,8 @@ class Nursery:
     def fork(self, address: str) -> int:
         """Start a worker for the scheduler at this address, and return its process id."""
         for _ in range(2):
+            if self._process is None:
+                self._launch()
             assert self._process
             assert self._process.stdin
             assert self._process.stdout
@@ -98,7 +102,6 @@ class Nursery:
                 if line := self._process.stdout.readline():
                     return int(line)
             self.stop()
-            self._launch()
         raise RunError(f"the local workers do not start. {self.last_words()}")
 
     def last_words(self) -> str:

@@ -16,6 +16,7 @@ from catsieve.selection.export import gaiaunlimited, root
 from catsieve.storage.staging import replacing
 from catsieve.version import VERSION
 
+_RECORD = 2880  # bytes, to which FITS pads
 _UNSEEN = -1.6375e30  # HEALPix's mark for a pixel with no value
 
 
@@ -26,7 +27,10 @@ def _netcdf(cells: CellMap, path: Path, level: float) -> str:
     except ImportError as error:
         raise missing_extra("writing NetCDF", "hdf5") from error
     dataset = dense.to_xarray(cells.estimator, cells.name, cells.units, level)
-    packing = {name: {"zlib": True, "complevel": 1} for name in dataset if dataset.sizes}
+    # Estimates that differ in every cell hardly shrink, and take longer to pack than to compute.
+    kinds = "iu" if cells.estimator.fills_empty_cells else "iuf"
+    packed = (name for name in dataset if dataset.sizes and dataset[name].dtype.kind in kinds)
+    packing = {name: {"zlib": True, "complevel": 1} for name in packed}
     dataset.to_netcdf(path, engine="h5netcdf", encoding=packing)
     return "Read it with xarray.open_dataset."
 
@@ -81,7 +85,7 @@ def _fits(cells: CellMap, path: Path, level: float) -> str:
         "LEVEL": level,
         "STATUS": " ".join(f"{code}={status}" for code, status in enumerate(STATUSES)),
     }
-    units = [fits.PrimaryHDU(header=fits.Header(cards))]
+    units = [fits.PrimaryHDU(header=fits.Header(cards | {"EXTEND": True}))]
     if grid.sky is None:
         taken = {name.upper() for name in labels}
         renamed = {
@@ -100,18 +104,24 @@ def _fits(cells: CellMap, path: Path, level: float) -> str:
         "OBJECT": "FULLSKY",
         "BAD_DATA": _UNSEEN,
     }
-    described = {
-        name: np.where(np.isnan(column), _UNSEEN, column) if column.dtype.kind == "f" else column
-        for name, column in described.items()
-    }
-    for at in range(grid.bins):
-        units.append(
-            table({k: column[at :: grid.bins] for k, column in described.items()}, f"BIN{at}")
-        )
-        units[-1].header.update(healpix)
-        for name, column in labels.items():
-            units[-1].header.add_comment(f"{name} = {column[at]}")
-    fits.HDUList([*units, table({"HDU": np.arange(grid.bins) + 1, **labels}, "BINS")]).writeto(path)
+    for column in (column for column in described.values() if column.dtype.kind == "f"):
+        np.copyto(column, _UNSEEN, where=np.isnan(column))
+    first = table({name: column[:: grid.bins] for name, column in described.items()}, "BIN0")
+    first.header.update(healpix)
+    rows = np.empty(len(grid.sky), first.data.dtype.newbyteorder(">"))
+    fits.HDUList(units).writeto(path)
+    # astropy takes 5 ms to set up each table. These are alike, so it sets up only the first.
+    with path.open("ab") as file:
+        for at in range(grid.bins):
+            header = first.header.copy()
+            header["EXTNAME"] = f"BIN{at}"
+            for name, column in labels.items():
+                header.add_comment(f"{name} = {column[at]}")
+            for name, column in described.items():
+                rows[name] = column[at :: grid.bins]
+            file.writelines([header.tostring().encode(), rows.data, bytes(-rows.nbytes % _RECORD)])
+    bins = table({"HDU": np.arange(grid.bins) + 1, **labels}, "BINS")
+    fits.append(path, bins.data, bins.header, verify=False)
     return "Read a bin with healpy.read_map(file, hdu=N, nest=True); the table BINS gives each N."
 
 
