@@ -65,6 +65,12 @@ def test_the_tutorials(tmp_path, monkeypatch):
     assert known["corrected"] == pytest.approx(len(known["stars"]), rel=0.02)
     metals = known["metals"].query("true > 50")
     assert ((metals["count"] - metals["true"]).abs() < 3.5 * metals["error"]).all()
+    factors = known["factors"].table()
+    assert ((factors["mean"] - 0.9 / 0.95).abs() < 3 * factors["variance"] ** 0.5).all()
+    toys = known["toys"]
+    assert toys["tau"].mean() == pytest.approx(1.5, abs=0.015)
+    assert toys["error"].mean() == pytest.approx(toys["tau"].std(), rel=0.2)
+    assert toys["naive"].mean() < 0.8 * toys["tau"].std()
     assert known["naive"] < 0.7 * known["true"]
     assert known["sweighted"] == pytest.approx(known["true"], rel=0.01)
     assert known["stored"] == pytest.approx(known["sweighted"])

@@ -3,7 +3,8 @@ import inspect
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench.cases import CASES, Setup
+from bench.cases import CASES
+from bench.setup import Setup
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Seeded catalogs for the benchmark. Each is made once, and its totals are kept beside it."""
 
 import json
+import shutil
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -11,8 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+import uproot
 from astropy.table import Table
 
+from bench.fits import TWO_YIELDS, two_peaks
 from bench.peers import HIGH, LOW, MEAN, SHARE, SIGMA, SLOPE
 from catsieve.demo.stars import rvs_probability
 
@@ -200,3 +203,34 @@ def _masses(path: Path, index: int, files: int, rows: int, variables: int) -> di
 def masses(home: Path, rows: int, variables: int = 0) -> tuple[Path, dict[str, int]]:
     """Return a Gaussian peak over an exponential, with the rows `read` and `signal`."""
     return _made(home / f"masses{variables or ''}-{rows}", rows, _masses, variables)
+
+
+def _pairs(path: Path, index: int, files: int, rows: int) -> dict[str, int]:
+    table = two_peaks(np.random.default_rng([3, index]), size=rows / sum(TWO_YIELDS))
+    columns = {"m": table["m"], "dm": table["dm"]}
+    pq.write_table(pa.table(columns), path, row_group_size=500_000, use_dictionary=False)
+    return {"read": len(table["m"]), "signal": int(np.sum(table["kind"] == 0))}
+
+
+def pairs(home: Path, rows: int) -> tuple[Path, dict[str, int]]:
+    """Return four components in two observables."""
+    return _made(home / f"pairs-{rows}", rows, _pairs)
+
+
+def as_tree(table: dict[str, np.ndarray], path: Path) -> Path:
+    with uproot.recreate(path) as file:
+        tree = file.mktree("events", {name: column.dtype for name, column in table.items()})
+        for start in range(0, len(next(iter(table.values()))), 100_000):
+            tree.extend({name: column[start : start + 100_000] for name, column in table.items()})
+    return path
+
+
+def constant(home: Path, rows: int) -> Path:
+    """Return files of one star over and over, which take little room however many they are."""
+    if not (folder := home / f"constant-{rows}").exists():
+        star, _ = _stars(0, 1, 1, False)
+        folder.mkdir(parents=True)
+        pq.write_table(star.take(np.zeros(FILE_ROWS, int)), first := folder / "part.0.parquet")
+        for index in range(1, rows // FILE_ROWS):
+            shutil.copy(first, folder / f"part.{index}.parquet")
+    return folder

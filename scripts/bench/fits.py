@@ -174,13 +174,14 @@ TWO = {
 TWO_YIELDS = (2_000, 1_500, 500, 4_000)
 
 
-def two_peaks(rng, correlation=0):
-    kind = np.repeat(np.arange(4), rng.poisson(TWO_YIELDS))
+def two_peaks(rng, correlation=0, size=1):
+    kind = np.repeat(np.arange(4), rng.poisson(np.multiply(TWO_YIELDS, size)))
     first, second = rng.normal(size=(2, len(kind)))
     second += np.where(kind == 0, correlation, 0) * first
     m = np.where(kind < 2, 0.5 + 0.08 * first, falling(rng, -1, len(kind)))
     dm = np.where(kind % 2 == 0, 0.35 + 0.03 * second, falling(rng, 1.5, len(kind)))
-    return {"m": m, "dm": dm, "t": rng.random(len(kind)), "luck": rng.random(len(kind))}
+    t, luck = rng.random(len(kind)), rng.random(len(kind))
+    return {"m": m, "dm": dm, "t": t, "luck": luck, "kind": kind}
 
 
 def two_observables(seed):

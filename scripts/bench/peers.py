@@ -55,11 +55,16 @@ def polars_cube(catalog: str, output: str) -> None:
 
     g = pl.col("phot_g_mean_mag").cast(pl.Float64)
     c = g - pl.col("phot_rp_mean_mag")
-    pixel = (pl.col("source_id") // 2**49).cast(pl.Int32)
+    is_hats = "hats-" in catalog
+    pixel = (pl.col("_healpix_29") // 2**48 if is_hats else pl.col("source_id") // 2**49).cast(
+        pl.Int32
+    )
     cell = pixel * 1615 + ((g - 3) * 5).cast(pl.Int32) * 19 + ((c + 2.5) * 2.5).cast(pl.Int32)
     inside = (g >= 3) & (g < 20) & (c >= -2.5) & (c < 5.1)
     if catalog.endswith(".csv"):
         rows = pl.scan_csv(catalog, schema_overrides=dict.fromkeys(PHOTOMETRY, pl.Float64))
+    elif is_hats:
+        rows = pl.scan_parquet(f"{catalog}/dataset/*/*/*.parquet")
     else:
         rows = pl.scan_parquet(catalog.split() if "://" in catalog else f"{catalog}/*.parquet")
     rows = rows.filter(inside)
@@ -136,6 +141,15 @@ def lsdb_crossmatch(catalog: str, output: str) -> None:
     pd.DataFrame({"k": [counts["k"].sum()]}).to_parquet(output)
 
 
+def uproot_count(catalog: str, output: str) -> None:
+    """Read two branches of every file, and count."""
+    import uproot
+
+    files = f"{catalog}/*.root:events"
+    arrays = uproot.concatenate(files, filter_name=["b0", "b1"], library="np")
+    Path(output).write_text(str((arrays["b0"] > arrays["b1"]).sum()))
+
+
 def _read_masses(catalog: str):
     import pyarrow.parquet as pq
 
@@ -180,6 +194,26 @@ def polars_weights(catalog: str, output: str) -> None:
     weights = (a * p + b * (1 - p) for a, b in matrix.tolist())
     named = dict(zip(("sw_signal", "sw_background"), weights, strict=True))
     shares.select(**named).sink_parquet(output, compression="uncompressed", statistics=False)
+
+
+def iminuit_formula(catalog: str, output: str) -> None:
+    """An unbinned fit whose background is integrated numerically, as any formula must be."""
+    import numpy as np
+    from iminuit import Minuit, cost
+    from scipy.integrate import quad
+
+    def model(x, signal, background, mean, sigma, a, b):
+        def curve(x):
+            return np.exp(a * (x - LOW) + b * ((x - LOW) / 600) ** 2)
+
+        rest = curve(x) / quad(curve, LOW, HIGH)[0]
+        return signal + background, signal * _peak(x, mean, sigma) + background * rest
+
+    mass = _read_masses(catalog)
+    starts = 0.25 * len(mass), 0.75 * len(mass), 5275, 25, -0.001, 0.1
+    minuit = Minuit(cost.ExtendedUnbinnedNLL(mass, model), *starts)
+    minuit.limits["signal", "background", "sigma"] = (0, None)
+    Path(output).write_text(str(minuit.migrad().hesse().values["signal"]))
 
 
 def sweights_weights(catalog: str, output: str) -> None:

@@ -6,6 +6,7 @@ Each toy is a whole job on 400 signal and 1,600 background rows, both Poisson nu
 import argparse
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -104,14 +105,18 @@ def toy(weighted: bool, seed: int, *, checks: bool = True) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/toys", description=__doc__)
-    parser.add_argument("kind", nargs="?", choices=["simple", "fits", "skies"], default="simple")
-    parser.add_argument("--toys", type=int, help="by default 2,000, 300 and 6 for the three kinds")
+    parser.add_argument(
+        "kind", nargs="?", choices=["simple", "fits", "skies", "real"], default="simple"
+    )
+    parser.add_argument("--toys", type=int, help="by default 2,000, 300 and 6 for the first three")
     parser.add_argument("--only", default="", help="of the fits, those whose names have this text")
     options = parser.parse_args()
     if options.kind != "simple":
-        from bench import fits, skies
+        from bench import fits, real_fits, skies
 
-        if options.kind == "skies":
+        if options.kind == "real":
+            real_fits.main(Path(__file__).resolve().parents[3] / "shared" / "data" / "cms")
+        elif options.kind == "skies":
             skies.main(options.toys or 6)
         else:
             fits.main(options.toys or 300, options.only)

@@ -24,6 +24,8 @@ def serving(folder: Path, delay: float):
 
         def do_GET(self):
             path = Path(self.translate_path(self.path))
+            if "list-type" in self.path:  # as an S3 bucket that allows only GetObject
+                return self.send_error(403)
             if not path.is_file():
                 return super().do_GET()
             size = path.stat().st_size

@@ -7,6 +7,7 @@ import traceback
 
 import pytest
 import s3fs
+from bench import web
 from helpers import COIN, RVS, stored_bytes, write
 from moto.server import ThreadedMotoServer
 from test_files import hats
@@ -98,3 +99,15 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
     with pytest.raises(JobError, match=r'pip install "catsieve\[gcs\]"'):
         catsieve.check({"catalog": "gs://sky/a.parquet", "selection": COIN})
+
+
+def test_a_bucket_that_forbids_listing(run, tmp_path):
+    write(tmp_path / "bucket", {"x": [1, 2, 3]})
+    (job := tmp_path / "job.yaml").write_text(
+        "{catalog: 's3://bucket/part.0.parquet', selection: {subsamples: {s: x > 1}}, output: out}"
+    )
+    with web.serving(tmp_path, 0) as server:
+        keys = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "unchecked")
+        environment = os.environ | keys | {"AWS_ENDPOINT_URL": server.url}
+        subprocess.run([sys.executable, "-m", "catsieve", "run", job], env=environment, check=True)
+    assert catsieve.open(tmp_path / "out").subsample().table()["k"].item() == 2

@@ -124,9 +124,7 @@ def test_figures_show_the_results_numbers(run, tmp_path):
         sf.plot_plane("t", "pt", ax=new_axes()).collections[0].get_array(),
         sf.query(t=[0.1, 0.5, 0.9], pt=[[0], [2]]),
     )
-    assert np.ptp(result.plot_agreement("t", ax=new_axes()).lines[-1].get_ydata()) == pytest.approx(
-        result.agreement["ks"].item()
-    )
+
     assert catsieve.report(result).read_text().count("<img") == 9
 
 
@@ -217,3 +215,24 @@ def test_the_controls_work_in_a_browser(halves):
             assert (red > 200) == (kind == NASTY)  # yellow for 1, purple for 0
             assert page.inner_text("#controls output") == f"kind = {kind}"
     assert not trouble
+
+
+def test_agreement_is_drawn_as_histograms_with_their_ratio(run):
+    rng = np.random.default_rng(0)
+    table = {
+        "x": rng.normal(size=20_000),
+        "w": rng.random(20_000),
+        "real": rng.random(20_000) < 0.5,
+    }
+    agreement = {"variables": ["x"], "weight": "w", "reference": {"where": "NOT real"}}
+    ax = run(table, where="real", agreement=agreement).plot_agreement("x", ax=new_axes())
+    drawn, edges, _ = ax.patches[0].get_data()
+    sample, reference = (
+        np.histogram(table["x"][side], np.nextafter(edges, 9), weights=weights[side])[0]
+        / weights[side].sum()
+        for side, weights in ((table["real"], table["w"]), (~table["real"], np.ones(20_000)))
+    )
+    np.testing.assert_allclose(drawn * np.diff(edges), reference)
+    np.testing.assert_allclose(
+        ax.child_axes[0].lines[1].get_ydata().astype(float), sample / reference
+    )

@@ -1,10 +1,14 @@
 """Tails from simulation, smeared templates, scale factors and friend trees."""
 
+import itertools
+import os
+import subprocess
+
 import numpy as np
 import pandas as pd
 import pytest
 import uproot
-from bench import fits
+from bench import catalogs, fits, real_fits
 from bench.toys import MODEL
 from click.testing import CliRunner
 from helpers import write
@@ -92,3 +96,41 @@ def test_a_friend_tree(run, tmp_path, small_chunks):
     stored = pd.read_parquet(result.sweights.path)["sw_signal"]
     np.testing.assert_array_equal(tree["sw_signal"], stored.fillna(0))
     assert result.sweights.plot_fit(log=True).get_ylim()[0] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("peak", real_fits.PEAKS)
+def test_real_peaks_are_found_with_no_start_values(data, peak):
+    cases = itertools.product(real_fits.RESONANCES, [peak], real_fits.BACKGROUNDS)
+    assert {real_fits.fault(data / "cms", case) for case in cases} == {""}
+
+
+def test_a_chebyshev_that_dips_below_zero_is_cut_off_with_a_warning(run):
+    rng = np.random.default_rng(0)
+    ramp = {"shape": "chebyshev", "degree": 1, "c1": 2}  # 0 below a quarter of the range
+    mass = np.append(rng.normal(0.3, 0.05, 2_000), rng.triangular(0.25, 1, 1, 5_000))
+    model = MODEL | {"components": {"signal": {"shape": "gaussian"}, "background": ramp}}
+    result = run({"mass": mass}, sweights=model)
+    assert result.sweights.parameters["background.yield"] == pytest.approx(5_000, abs=60)
+    assert ["would be negative" in warning for warning in result.warnings] == [True]
+
+
+def test_root_itself_draws_from_the_friend_tree(run, tmp_path):
+    if not (python := os.environ.get("ROOT_PYTHON")):
+        pytest.skip("ROOT_PYTHON does not name a Python that has ROOT")
+    table = fits.probes(np.random.default_rng(0), "alike", 0.5)
+    path = catalogs.as_tree(table, tmp_path / "events.root")
+    model = MODEL | {"histograms": fits.TEN_CELLS}
+    sw = run(path, where="passes", sweights=model).sweights
+    sw.export(tmp_path / "sw.root")
+    program = """
+import ROOT
+file, spectrum = ROOT.TFile("events.root"), ROOT.TH1D("spectrum", "", 10, 0, 1)
+tree = file["events"]
+tree.AddFriend("sweights", "sw.root")
+spectrum.SetDirectory(ROOT.gDirectory)
+tree.Draw("t >> spectrum", "sw_signal", "goff")
+print(*(spectrum.GetBinContent(at + 1) for at in range(10)))
+"""
+    drawn = subprocess.check_output([python, "-c", program], cwd=tmp_path, text=True)
+    np.testing.assert_allclose(np.array(drawn.split(), float), sw.histogram("t")["sw_signal"])

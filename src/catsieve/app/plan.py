@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 from catsieve.analysis.base import Binding, Findings, Work
@@ -22,6 +23,7 @@ from catsieve.storage.folder import Folder, PathLike, fingerprint
 from catsieve.storage.record import Inputs
 from catsieve.text import plural
 
+_FEW_FILES = 8
 MOST_FILES_TO_PLAN = 400  # of a run; its workers read the headers of more
 
 
@@ -49,10 +51,13 @@ class Input:
                 raise JobError("needs `catalog`: a folder, a file, a glob, or a list of them.")
             patterns = tuple(absolute(os.fspath(path), document.folder) for path in given)
             files = find(patterns, document.folder, read.format if read else None)
-        unopened = files if in_haste and len(files) > MOST_FILES_TO_PLAN else ()
-        opened = [files[0], files[-1]] if unopened else files
-        sources = describe_files(opened, read, may_guess=in_haste)
-        return cls(Catalog(sources), patterns, unopened=unopened)
+        describe = partial(describe_files, read=read, may_guess=in_haste)
+        if not in_haste or len(files) <= _FEW_FILES:
+            return cls(Catalog(describe(files)), patterns)
+        first, last = describe([files[0], files[-1]])
+        if len(files) * first.heft > MOST_FILES_TO_PLAN:
+            return cls(Catalog([first, last]), patterns, unopened=files)
+        return cls(Catalog([first, *describe(files[1:-1]), last]), patterns)
 
     @classmethod
     def of_command(cls, command: str, given: Any, read: Mapping[str, Any] | None) -> Self:

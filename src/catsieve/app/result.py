@@ -13,8 +13,9 @@ from catsieve.app.analyses import ANALYSES
 from catsieve.app.job import Job, job_type
 from catsieve.app.migrations import migrated
 from catsieve.app.record import ResultRecord
-from catsieve.checks.agreement import AgreementAnalysis, plot_agreement
+from catsieve.checks.agreement import AgreementAnalysis
 from catsieve.checks.independence import IndependenceAnalysis
+from catsieve.checks.plots import plot_agreement
 from catsieve.errors import DataError, JobError, UnknownNameError, quoted, suggestion
 from catsieve.selection.analysis import SelectionAnalysis, no_subsample, stored_maps
 from catsieve.selection.function import SelectionFunction
@@ -133,7 +134,7 @@ class Result:
         return self.selection[name or next(iter(self.selection))]
 
     def plot_agreement(self, variable: str, *, ax: Any = None) -> Any:
-        """Plot both samples' weighted CDFs of a variable, and their largest gap.
+        """Plot both samples' weighted histograms of a variable, and their ratio below.
 
         Args:
             variable: One of those under `agreement`.
@@ -142,7 +143,7 @@ class Result:
         Returns:
             The axes.
 
-        >>> result.plot_agreement("x").get_xlabel()
+        >>> result.plot_agreement("x").child_axes[0].get_xlabel()
         'x'
         """
         known = self.stored.part(AgreementAnalysis()).record.root

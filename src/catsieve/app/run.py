@@ -68,7 +68,7 @@ def run(
     """Run a job, and store its result. One that is up to date is returned as it is.
 
     Give at most one of `workers`, `client`, `scheduler` and `cluster`. With none, it uses the
-    current Dask client, or else starts a worker for each core.
+    current Dask client, or else starts a worker for each core, unless the catalog is small.
 
     Args:
         job: The path of a YAML file, or a dict.

@@ -73,11 +73,14 @@ class Piece:
         A column's lowest `unseen` bits may be another row's.
         """
         file, row = self.source.file, self.start
-        file.check_unchanged()
-        with reading(file.name):
-            for length, arrays in self._arrays(columns, where, unseen or {}):
-                yield Rows(arrays, length, self.label, row)
-                row += length
+        try:
+            with reading(file.name):
+                for length, arrays in self._arrays(columns, where, unseen or {}):
+                    yield Rows(arrays, length, self.label, row)
+                    row += length
+        except Exception:
+            file.check_unchanged()  # which would be the cause
+            raise
         count_traffic(rows=row - self.start, bytes=self.source.cost(columns, self.start, self.stop))
         file.check_unchanged()
         if self.source.counted and row != self.stop:
@@ -124,11 +127,11 @@ def spans(source: Source) -> list[tuple[int, int]]:
 def group(pieces: Sequence[Piece]) -> list[Chunk]:
     """Gather consecutive small pieces into chunks."""
     groups: list[list[Piece]] = []
-    rows = 0
+    rows = files = 0
     for piece in pieces:
-        rows += piece.stop - piece.start
-        if not groups or rows > CHUNK_ROWS or len(groups[-1]) == CHUNK_FILES:
+        rows, files = rows + piece.stop - piece.start, files + piece.source.heft
+        if not groups or rows > CHUNK_ROWS or files > CHUNK_FILES:
             groups.append([])
-            rows = piece.stop - piece.start
+            rows, files = piece.stop - piece.start, piece.source.heft
         groups[-1].append(piece)
     return [Chunk(index, tuple(members)) for index, members in enumerate(groups)]

@@ -237,9 +237,9 @@ class Remote:
 
     def is_folder(self, path: str) -> bool:
         # Over HTTP, fsspec would download a whole file to look for links in it.
-        if path.startswith("http") and "html" not in self._info(path).get("mimetype", ""):
-            return False
-        return self._system.isdir(path)
+        if path.startswith("http"):
+            return "html" in self._info(path).get("mimetype", "") and self._system.isdir(path)
+        return self._info(path)["type"] == "directory"  # `isdir` lists, which a bucket may forbid
 
     def entries(self, folder: str) -> dict[str, bool]:
         import fsspec

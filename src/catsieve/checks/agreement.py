@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,30 +13,15 @@ from catsieve.checks import distances
 from catsieve.checks.bind import bind_variables
 from catsieve.checks.distances import Comparison, KeyBins
 from catsieve.checks.passes import Distribution, Distributions, SegmentLoadings, Side
+from catsieve.checks.plots import plot_agreement
+from catsieve.checks.record import Agreement, AgreementRecord
 from catsieve.checks.spec import AgreementSection
-from catsieve.drawing.style import axes_or_new, colour, plain
 from catsieve.errors import DataError, JobError
 from catsieve.expression.tree import Expression
-from catsieve.storage.record import ByName, Record
 from catsieve.sweights.fitting import JobFits
 from catsieve.sweights.run import SWeightsWork
 from catsieve.sweights.weighting import Weighting
 from catsieve.text import aligned
-
-
-class Agreement(Record):
-    """The comparison of one variable."""
-
-    ks: float
-    p_value: float
-    rows: int
-    reference_rows: int
-    x: list[float]  # where the `cdfs` of the sample and of the reference are given
-    cdfs: list[list[float]]
-
-
-class AgreementRecord(ByName[Agreement]):
-    pass
 
 
 @dataclass(frozen=True)
@@ -158,26 +142,8 @@ def _agreement(settled: _Settled, from_fit: Floats | float) -> Agreement:
         reference_rows=int(reference.rows.sum()),
         x=x[finite].tolist(),
         cdfs=comparison.cdfs[:, shown[finite]].tolist(),
+        squares=np.cumsum(comparison.squares, axis=1)[:, shown[finite]].tolist(),
     )
-
-
-def plot_agreement(name: str, agreement: Agreement, ax: Any = None) -> Any:
-    ax, x, cdfs = axes_or_new(ax), np.array(agreement.x), np.array(agreement.cdfs)
-    for at, label in enumerate(("sample", "reference")):
-        ax.step(
-            np.append(x[:1], x), np.append(0, cdfs[at]), where="post", color=colour(at), label=label
-        )
-    if len(x):
-        widest = np.argmax(np.abs(cdfs[0] - cdfs[1]))
-        gap = f"KS = {agreement.ks:.4f}, p = {agreement.p_value:.2g}"
-        ax.plot(x[[widest] * 2], cdfs[:, widest], color="black", marker="_", label=gap)
-        # A few outliers would squeeze all the rest into one corner.
-        shown = x[(cdfs.max(axis=0) > 0.005) & (np.append(0, cdfs.min(axis=0)[:-1]) < 0.99)]
-        if len(shown) and np.ptp(shown) > 0:
-            ax.set_xlim(shown[[0, -1]] + np.ptp(shown) * np.array([-0.03, 0.03]))
-    ax.set(xlabel=plain(name), ylabel="weighted share at or below")
-    ax.legend(frameon=False, loc="lower right")
-    return ax
 
 
 _Stored = Stored[AgreementSection, AgreementRecord]
@@ -204,5 +170,6 @@ class AgreementAnalysis(Analysis[AgreementSection, AgreementRecord]):
             distance = f"{agreement.ks:.4f} from the reference by KS (p = {agreement.p_value:.2g})"
             verdicts.append(Verdict("note", f"{name} is {distance}."))
             draw = partial(plot_agreement, name, agreement)
-            pictures.append(Picture(draw, f"The weighted CDFs of {name}."))
+            caption = f"{name} in both samples. The errors are those of the rows' weights alone."
+            pictures.append(Picture(draw, caption, (6.6, 5.2)))
         return Page(verdicts, chapters=[Chapter("Agreement", pictures)])

@@ -8,6 +8,7 @@ import numpy as np
 from catsieve.arrays import Floats
 from catsieve.cube.axes import Axis, Bins
 
+_MOST_LABELS = 24  # of categories, along one side
 EMPTY = "#d9d9d9"  # a cell with no estimate, unlike any colour of a scale
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -36,7 +37,8 @@ def lay_out(side: Any, axis: Axis, unit: str | None = None) -> Floats:
     """Label one side of a plot, and return the edges to draw. An open bin gets a finite width."""
     side.set_label_text(plain(axis.name, unit))
     if not isinstance(axis, Bins):
-        side.set_ticks(range(len(axis)), [plain(value) for value in axis.values])
+        labelled = range(0, len(axis), -(-len(axis) // _MOST_LABELS))
+        side.set_ticks(labelled, [plain(axis.values[at]) for at in labelled])
         return np.arange(len(axis) + 1, dtype=np.float64) - 0.5
     edges = np.array(axis.edges, np.float64)
     finite = edges[np.isfinite(edges)] if np.isfinite(edges).any() else np.zeros(1)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from catsieve.catalog.chunks import Chunk
-from catsieve.catalog.files import File
+from catsieve.catalog.files import File, is_remote
 from catsieve.engine import task
 from catsieve.engine.checkpoints import Checkpoints, Step
 from catsieve.engine.launch.placement import Placement
@@ -24,6 +24,7 @@ from catsieve.storage.staging import Staging
 
 _T = TypeVar("_T")
 
+_FEW_TASKS = 2  # which are done before workers could start
 _REPORTS_A_SECOND = 20  # of progress, from all the workers together
 
 Report = Callable[[int, int], None]  # an item's index, and how much of it is done
@@ -151,16 +152,19 @@ def start(
     placement: Placement, staging: Staging, chunks: Sequence[Chunk] | None, task_count: int = 0
 ) -> Iterator[Engine]:
     """Yield an engine for these chunks, if they are known, and then stop what was started."""
+    tasks = task_count or len(chunks or ())
     with ExitStack() as stack:
         executor: Executor
         if placement.workers == 0:
             executor = _InProcess()
+        elif placement.nursery and placement.is_unasked and 0 < tasks <= _FEW_TASKS:
+            placement.nursery.stop()
+            executor = _InProcess()
         elif placement.nursery:
             from catsieve.engine.launch.local import local_cluster
 
-            executor = stack.enter_context(
-                local_cluster(placement, task_count or len(chunks or ()))
-            )
+            is_far = bool(chunks and is_remote(chunks[0].pieces[0].source.file.path))
+            executor = stack.enter_context(local_cluster(placement, tasks, waits=is_far))
         else:
             from catsieve.engine.launch import batch, remote
 

@@ -179,6 +179,12 @@ class Mixture:
         for (name, product), span in zip(self.components.items(), self._spans, strict=True):
             yield from ((name, peak.within(name)) for peak in product.peaks(values[span]))
 
+    def cut_off(self, values: Floats) -> Iterator[str]:
+        """Yield the components that have a shape which `is_cut_off`."""
+        for (name, product), span in zip(self.components.items(), self._spans, strict=True):
+            if any(shape.is_cut_off(own) for shape, own in product.split(values[span])):
+                yield name
+
     def densities(self, x: Floats, values: Floats) -> Floats:
         """Return the normalised densities f, components by rows."""
         x = np.atleast_2d(x)

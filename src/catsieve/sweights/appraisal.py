@@ -155,6 +155,11 @@ class Appraisal:
         values, errors = (
             np.array(list(by.values()), float) for by in (part.parameters, part.errors)
         )
+        for name in model.mixture.cut_off(values):
+            yield (
+                f'the shape of "{name}" would be negative in part of the range, and is 0 there. '
+                "Use a lower degree, or `bernstein`."
+            )
         known_shapes = np.sqrt(np.diag(part.V) * fit.samples[at].unit)
         yield from meaning.doubts(model, values, errors, known_shapes)
 

@@ -27,6 +27,7 @@ except ImportError as error:
     raise missing_extra("reading ROOT files", "root") from error
 
 _STEP = 4 * BATCH_ROWS  # baskets that straddle a step are unpacked twice, so steps are long
+_BRANCHES_OF_A_FILE = 40  # uproot sets up every branch, whichever are read
 _TABLES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 
 
@@ -80,7 +81,8 @@ def describe(file: File, settings: object) -> Source:
                     plain[kind] = fields[-1].type
             except Exception:  # a class that uproot cannot read matters only if the job uses it
                 fields.append(field(name, UNREADABLE))
-        return Root(file, pa.schema(fields), rows, range(_STEP, rows, _STEP))
+        heft = 1 + len(fields) // _BRANCHES_OF_A_FILE
+        return Root(file, pa.schema(fields), rows, range(_STEP, rows, _STEP), heft=heft)
 
 
 class Root(Source):

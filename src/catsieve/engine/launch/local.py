@@ -71,9 +71,11 @@ class _Local(OwnKeeper):
 
 
 @contextmanager
-def local_cluster(placement: Placement, tasks: int) -> Iterator[OnCluster]:
+def local_cluster(placement: Placement, tasks: int, *, waits: bool) -> Iterator[OnCluster]:
+    """Yield workers for so many tasks. If each `waits` for a network, two share a core."""
     assert placement.nursery
-    count = placement.workers or min(CPU_COUNT, tasks or CPU_COUNT)
+    most = CPU_COUNT * (1 + waits)
+    count = placement.workers or min(most, tasks or most)
     try:
         limit = parse_bytes(placement.memory_limit or max(MEMORY_LIMIT // count, 2 << 30))
     except ValueError as error:

@@ -33,6 +33,11 @@ class Placement:
     progress: bool = True
     nursery: Nursery | None = field(default=None, repr=False)  # of local workers, once `placed`
 
+    @property
+    def is_unasked(self) -> bool:
+        """Whether the call said nothing about local workers."""
+        return self.workers is None and self.memory_limit is None and not self.dashboard
+
 
 @contextmanager
 def placed(placement: Placement, preload: Sequence[str] = ()) -> Iterator[Placement]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from catsieve.arrays import Floats
 from catsieve.fit.algebra import weighted_sum
@@ -92,7 +93,7 @@ class Bernstein(Shape):
 
 @dataclass(frozen=True)
 class Chebyshev(Shape):
-    """1 + Σ cₖ Tₖ(t), where t runs from −1 to 1 over the range."""
+    """1 + Σ cₖ Tₖ(t), where t runs from −1 to 1 over the range; 0 where that is negative."""
 
     degree: int
 
@@ -102,11 +103,16 @@ class Chebyshev(Shape):
 
     def curve(self, x: Floats, values: Floats) -> Floats:
         t = (2 * x - self.low - self.high) / (self.high - self.low)
-        return np.polynomial.chebyshev.chebval(t, [1, *values])
+        return np.maximum(chebyshev.chebval(t, [1, *values]), 0)
+
+    def _stretches(self, values: Floats) -> Floats:
+        """Return the polynomial's integral over t, between each of its roots and the next."""
+        roots = chebyshev.chebroots([1, *np.nan_to_num(values)]).real
+        ends = np.sort([-1, *roots[np.abs(roots) < 1], 1])
+        return np.diff(chebyshev.chebval(ends, chebyshev.chebint([1, *values])))
 
     def area(self, values: Floats) -> float:
-        even = np.arange(2, self.degree + 1, 2)
-        return float((self.high - self.low) * (1 + np.sum(values[1::2] / (1 - even**2))))
+        return float(np.maximum(self._stretches(values), 0).sum() * (self.high - self.low) / 2)
 
     def starts(self, guess: Guess) -> list[float]:
         tilt = math.tanh(guess.slope * (self.high - self.low) / 2)
@@ -115,8 +121,8 @@ class Chebyshev(Shape):
     def scales(self, values: Floats) -> list[float]:
         return [0.5] * self.degree
 
-    def is_valid(self, values: Floats) -> bool:
-        return bool(self.curve(np.linspace(self.low, self.high, 2_001), values).min() >= 0)
+    def is_cut_off(self, values: Floats) -> bool:
+        return bool(self._stretches(values).min() < 0)
 
 
 class _Smooth(Shape):

@@ -89,5 +89,9 @@ class Shape:
         return []
 
     def is_valid(self, values: Floats) -> bool:
-        """Say whether the shape is a density as it stands, with nothing negative cut off."""
+        """Say whether the shape is a density as it stands."""
         return True
+
+    def is_cut_off(self, values: Floats) -> bool:
+        """Say whether it is valid only because it is taken as 0 where it would be negative."""
+        return False
