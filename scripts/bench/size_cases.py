@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 
 import catsieve
 from bench import catalogs
-from bench.measure import race
+from bench.measure import race, warm
 from bench.setup import Setup, shipped, splot
 from bench.simulation import Sleep, simulate
+from catsieve.catalog.chunks import CHUNK_ROWS
 
 
 def start(setup: Setup, rows: int = 10_000) -> None:
@@ -53,6 +54,17 @@ def billion(setup: Setup, rows: int = 1_000_000_000) -> None:
     catalog, totals = catalogs.masses(setup.data, rows)
     race({"sWeights": setup.job("splot", splot(catalog))}, 1)
     setup.check_weights("splot", totals)
+
+
+def _sleeps(setup: Setup, job: dict, numbers: list[int]) -> list[Sleep]:
+    """Time a chunk in each pass of a real job, whose sums hold so many numbers."""
+    warm(job["catalog"])
+    result = catsieve.run(
+        job, output=setup.work / "timed", overwrite=True, workers=2, progress=False
+    )
+    scans = [step for step in result.record["passes"] if step["rows"]]
+    seconds = (2 * scan["seconds"] * CHUNK_ROWS / scan["rows"] for scan in scans)
+    return list(map(Sleep, seconds, numbers))
 
 
 def _own_cpu(setup: Setup, rows: int) -> float:
@@ -116,16 +128,28 @@ def growth(setup: Setup, rows: int = 1_000_000) -> None:
 
 def workers(setup: Setup, rows: int = 40_000_000_000) -> None:
     """A simulation of 200 workers, and the run's own CPU time for each billion rows."""
-    # The seconds that a chunk takes in each pass, and the numbers in its sums.
+    stars, masses = (
+        catalogs.stars(setup.data, 400_000_000),
+        catalogs.masses(setup.data, 100_000_000),
+    )
     jobs = {
-        "cube": [Sleep(0.2, 70)],
-        "sWeights": [Sleep(0.04, 192_000), Sleep(0.04, 15), Sleep(0.2, 1)],
+        "cube": _sleeps(setup, shipped("dr3_rvs_icrs.yaml", stars[0]), [70]),
+        "sWeights": _sleeps(setup, splot(masses[0]), [192_000, 15, 1]),
     }
     for name, passes in jobs.items():
         quick = [Sleep(0.0, sleep.numbers) for sleep in passes]
         small, large = (simulate(setup.work, size, 2, quick).own_cpu for size in (1e9, 1e10))
+        print(f"  {name}: a chunk takes {[round(sleep.seconds, 3) for sleep in passes]} s")
         print(
             f"  {name}: {(large - small) / 9:.3f} CPU-seconds a billion rows in the run's process"
+        )
+    small, large = (_own_cpu(setup, size) for size in (10**9, 10**10))
+    print(f"  cube of real files: {(large - small) / 9:.3f} CPU-seconds a billion rows there")
+    for count, size in ((20, rows // 10), (100, rows), (200, rows), (200, 4 * rows)):
+        run = simulate(setup.work, size, count, jobs["cube"])
+        print(
+            f"  cube, {size:,} rows on {count} workers: {run.seconds:.1f} s, {run.busy:.0%} busy, "
+            f"{run.own_cpu:.1f} CPU-seconds in the run's process"
         )
     small, large = (_own_cpu(setup, size) for size in (10**9, 10**10))
     print(f"  cube of real files: {(large - small) / 9:.3f} CPU-seconds a billion rows there")

@@ -94,7 +94,7 @@ def test_the_quick_routine_equals_healpy_on_borders_and_poles(frame, order):
     near = [borders + rng.normal(0, 10.0**-digits, borders.shape) for digits in range(6, 18)]
     vectors = np.concatenate([borders, *near, anywhere])
     lon, lat = healpy.vec2ang(
-        vectors @ sky_module._TO_GALACTIC if frame == "galactic" else vectors, lonlat=True
+        vectors @ sky_module.TO_GALACTIC if frame == "galactic" else vectors, lonlat=True
     )
     round_lon, round_lat = np.meshgrid(
         np.arange(-360, 361, 7.5), [*np.arange(-90, 91, 7.5), 89.999999]

@@ -41,7 +41,7 @@ def test_results_are_the_same_to_the_bit_with_any_workers(run, catalog):
 
 @pytest.fixture
 def cluster():
-    with placed(Placement(workers=2)) as placement, local_cluster(placement, None) as executor:
+    with placed(Placement(workers=2)) as placement, local_cluster(placement, 2) as executor:
         executor.client.wait_for_workers(2)
         yield executor.client
 

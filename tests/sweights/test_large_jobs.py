@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from bench import fits
 from bench.toys import MODEL
+from helpers import PEAK, masses
+from scipy import stats
 
 from catsieve.sweights import fitting
 
@@ -50,3 +52,18 @@ def test_text_is_parsed_in_the_first_pass_only(run, tmp_path):
             for r in (result, run(table, sweights=MODEL))
         )
     )
+
+
+def test_a_model_with_nothing_to_fit_takes_two_passes(run):
+    table = masses(0)
+    signal = {"shape": "gaussian", "mean": 5280, "sigma": 20, "yield": 2_000}
+    background = {"shape": "exponential", "slope": -0.002, "yield": 8_000}
+    result = run(
+        table, sweights=PEAK | {"components": {"signal": signal, "background": background}}
+    )
+    scans = [step["title"] for step in result.record["passes"] if step["rows"]]
+    assert scans == ["Summing V⁻¹", "Weighing"]
+    peak = stats.norm(5280, 20).pdf(table["mass"])
+    rest = stats.truncexpon(1.2, 5000, 500).pdf(table["mass"])
+    shares = np.array([peak, rest]) / (2_000 * peak + 8_000 * rest)
+    np.testing.assert_allclose(np.linalg.inv(result.sweights.V), shares @ shares.T)

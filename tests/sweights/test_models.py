@@ -408,10 +408,13 @@ def test_p_values_are_uniform_over_a_few_toys(weighted):
         assert stats.kstest(column, "uniform").pvalue > 0.005
 
 
-@pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
-    ("count", "low", "high"),
-    [(150, 0.63, 0.75), pytest.param(1_000, 0.67, 0.72, marks=pytest.mark.slow)],
+    ("weighted", "count", "low", "high"),
+    [
+        (True, 150, 0.63, 0.75),
+        pytest.param(False, 1_000, 0.67, 0.72, marks=pytest.mark.slow),
+        pytest.param(True, 1_000, 0.67, 0.72, marks=pytest.mark.slow),
+    ],
 )
 def test_intervals_cover(weighted, count, low, high):
     """The intervals of each kind are pooled. The long form holds the README's figures."""

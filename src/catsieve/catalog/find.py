@@ -29,6 +29,13 @@ _WILD = re.compile(r"[*?\[]")
 _SHARD = re.compile(r"part-[0-9]+[^.]*(\.c[0-9]+)?|[0-9]{6}_[0-9]+[^.]*")  # of Spark or Hive
 
 
+class _SideFiles:
+    """What a folder's side files say of it, which is asked once for all the patterns."""
+
+    def __init__(self) -> None:
+        self.partitions, self.live_files = cache(hats.partitions), cache(lakes.live_files)
+
+
 def find(
     patterns: Sequence[str], folder: os.PathLike[str], format: str | None = None
 ) -> list[File]:
@@ -37,16 +44,18 @@ def find(
     # A remote store is slow to answer, but answers many at once.
     with ThreadPoolExecutor(16) as searches, ThreadPoolExecutor(16) as looks:
         is_far = any(map(is_remote, wholes))
-        matching = partial(_matches, format, looks.map if is_far else map)
+        matching = partial(_matches, format, _SideFiles(), looks.map if is_far else map)
         for matched in (searches.map if is_far else map)(matching, patterns, wholes):
             for key, file in matched:
                 files.setdefault(key, file)
     return list(files.values())
 
 
-def _matches(format: str | None, each: Any, pattern: str, whole: str) -> list[tuple[object, File]]:
+def _matches(
+    format: str | None, side_files: _SideFiles, each: Any, pattern: str, whole: str
+) -> list[tuple[object, File]]:
     """Return the files of one pattern, each with what it shares with its other names."""
-    path, table, search, paths = patiently(partial(_search, whole, format))
+    path, table, search, paths = patiently(partial(_search, whole, format, side_files))
     if not paths:
         looking = "" if pattern.startswith(path) else f", looking at {path}"
         raise JobError(f'"{pattern}" matches no catalog file{looking}.')
@@ -59,13 +68,15 @@ def _matches(format: str | None, each: Any, pattern: str, whole: str) -> list[tu
     ]
 
 
-def _search(whole: str, format: str | None) -> tuple[str, str, "_Search", list[str]]:
+def _search(
+    whole: str, format: str | None, side_files: _SideFiles
+) -> tuple[str, str, "_Search", list[str]]:
     """Return a pattern without any table's name, that name, its search, and the paths found."""
     with reading(whole):
         path, table = split_table(whole)
         if not table or store_of(whole).holds(whole):
             path, table = whole, ""
-        search = _Search(path, format)
+        search = _Search(path, format, side_files)
         return path, table, search, sorted(set(search.paths()), key=_natural)
 
 
@@ -82,12 +93,12 @@ def _is_aside(name: str, *, is_folder: bool) -> bool:
 class _Search:
     """The files that one folder, file or glob stands for."""
 
-    def __init__(self, pattern: str, format: str | None) -> None:
+    def __init__(self, pattern: str, format: str | None, side_files: _SideFiles) -> None:
         self.store = store_of(pattern)
         self._pattern, self._format = pattern, format
         self._seen: set[object] = set()
         self._written: set[str] = set()  # the folders of `convert` or `apply` that were taken whole
-        self._partitions = cache(hats.partitions)
+        self._partitions, self._live_files = side_files.partitions, side_files.live_files
         self._is_result = cache(self._holds_result)
 
     def paths(self) -> list[str]:
@@ -124,7 +135,7 @@ class _Search:
 
     def _live(self, paths: list[str]) -> list[str]:
         """Leave out the files that a table's log has replaced."""
-        logs = {folder: lakes.live_files(folder) for folder in set(map(lakes.table_folder, paths))}
+        logs = {folder: self._live_files(folder) for folder in set(map(lakes.table_folder, paths))}
         return [
             path
             for path in paths
@@ -216,7 +227,7 @@ class _Search:
             yield from files
             return
         if "_delta_log" in entries:
-            yield from lakes.live_files(folder) or ()
+            yield from self._live_files(folder) or ()
             return
         if lakes.WRITTEN in entries:
             self._written.add(folder)

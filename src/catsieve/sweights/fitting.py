@@ -61,7 +61,7 @@ class Fitter:
 
     def fit(self, tables: Tables, conditions: Mapping[str, Expression]) -> JobFits:
         sided = [self.observable.by_side(condition) for condition in conditions.values()]
-        supports, (moments, *side_moments) = self._moments(sided)
+        supports, (moments, *side_moments), known = self._moments(sided, tables)
         model, shared = self.section.model(tables, supports), self.section.shared or ()
         with self.engine.timed("Fitting"):
             if self.observable.split:
@@ -73,15 +73,20 @@ class Fitter:
 
         unfitted, rows = list(main.failures), moments.binned.rows_by_part
         observables = [observable.without(unfitted) for observable in (self.observable, *sided)]
-        exact, *by_side = self._exact(fits, observables)
+        exact, *by_side = [Fitted(main, *known)] if known else self._exact(fits, observables)
         lost = int(rows[unfitted].sum())
         counts = moments.counts + RowCounts(missing=lost, used=-lost)
         return JobFits(
             model, counts, rows.tolist(), exact, dict(zip(conditions, by_side, strict=True))
         )
 
-    def _moments(self, sided: Sequence[Observable]) -> tuple[list[Support], list[BinnedRows]]:
-        """Return what the rows can reach, and the moments for the job's fit and each other one."""
+    def _moments(
+        self, sided: Sequence[Observable], tables: Tables
+    ) -> tuple[list[Support], list[BinnedRows], tuple[ExactSums, WeightSupplier] | None]:
+        """Return what the rows can reach, and the moments for the job's fit and each other one.
+
+        With nothing to fit, the same pass sums V⁻¹, and the weights are returned too.
+        """
         observable = self.observable
         reach, *further = (Reach.of(observable.where, each.value) for each in observable.each)
         support = reach.support(observable.low, observable.high)
@@ -89,7 +94,12 @@ class Fitter:
         passes = [Moments(each, support) for each in (observable, *sided)]
         # Rounding shows only in the finest bins, which the parts of a split may not have.
         pooled = [Moments(observable, support, is_pooled=True)] if observable.split else []
-        totals = self.engine.scan("Binning", passes + pooled, self.chunks)
+        model, fixed = self.section.model(tables, [support, *others]), []
+        if not (model.free or sided or observable.split):
+            rows = sum(chunk.rows for chunk in self.chunks)
+            fixed = [InverseCovariance(observable, {0: self._basis(model, np.empty(0), rows)})]
+        title = "Summing V⁻¹" if fixed else "Binning"
+        totals = self.engine.scan(title, [*passes, *pooled, *fixed], self.chunks)
         whole = totals[(pooled or passes)[0]]
         if whole.binned.histogram.weight.sum() <= 0:
             raise FitError(
@@ -100,11 +110,12 @@ class Fitter:
         if not others and (
             lattice := find_lattice(whole.binned, reach.allows, has_rows_beyond=has_rows_beyond)
         ):
-            support = replace(support, lattice=lattice)
+            support, fixed = replace(support, lattice=lattice), []
             passes = [replace(moments, support=support) for moments in passes]
             self.engine.checkpoints.depend_on(lattice.points)
             totals = self.engine.scan("Binning rounded values", passes, self.chunks)
-        return [support, *others], [totals[moments] for moments in passes]
+        known = [(totals[summed], self._supplier(summed, totals[summed])) for summed in fixed]
+        return [support, *others], [totals[moments] for moments in passes], next(iter(known), None)
 
     def _each(self, function: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
         """Call a function on each part: on the workers, unless the parts are few."""
@@ -143,15 +154,19 @@ class Fitter:
         )
 
     def _bases(self, fit: PartsFit) -> dict[int, Basis]:
-        bases, rows = {}, sum(sample.binned.rows for sample in fit.samples)
-        is_tabled = rows >= ROWS_TO_TABLE and len(fit.numbers) <= _PARTS_TO_TABLE
-        is_tabled &= not self.observable.others
-        for number, (part, free) in zip(fit.numbers, fit.result.each(), strict=True):
-            bases[number] = Basis(
-                part.model.mixture, part.model.values(free), self.section.cows, is_tabled
+        rows = sum(sample.binned.rows for sample in fit.samples)
+        return {
+            number: self._basis(
+                part.model, free, rows if len(fit.numbers) <= _PARTS_TO_TABLE else 0
             )
-            part.model.mixture.refuse_invalid(bases[number].values)
-        return bases
+            for number, (part, free) in zip(fit.numbers, fit.result.each(), strict=True)
+        }
+
+    def _basis(self, model: Model, free: Floats, rows: int) -> Basis:
+        """Return the model's basis, as a table if so many rows make that pay."""
+        is_tabled = rows >= ROWS_TO_TABLE and not self.observable.others
+        model.mixture.refuse_invalid(values := model.values(free))
+        return Basis(model.mixture, values, self.section.cows, is_tabled)
 
     def _supplier(self, summed: InverseCovariance, exact: ExactSums) -> WeightSupplier:
         weighers = {

@@ -66,7 +66,6 @@ def define_weights(binder: Binder, section: SWeightsSection) -> None:
 
 
 class SWeightsWork(Work[SWeightsRecord]):
-    scans_before = 2
     may_scan_more = True
     scan_title = "Weighing"
 
@@ -74,6 +73,7 @@ class SWeightsWork(Work[SWeightsRecord]):
         binder = binding.binder
         self.section, self._document = section, binder.document
         self.observable = bind_observable(binder, section, binding.where)
+        self.scans_before = 2 if section.split or section.model({}).free else 1
         self.uses_compiled_loops = binder.catalog.rows >= ROWS_TO_TABLE
         self._units = [binder.unit(each.value) for each in self.observable.each]
         self._tables = BoundTables.of(section, binding)

@@ -71,10 +71,10 @@ class _Local(OwnKeeper):
 
 
 @contextmanager
-def local_cluster(placement: Placement, tasks: int, *, waits: bool) -> Iterator[OnCluster]:
-    """Yield workers for so many tasks. If each `waits` for a network, two share a core."""
+def local_cluster(placement: Placement, tasks: int, *, waits: bool = False) -> Iterator[OnCluster]:
+    """Yield workers for so many tasks. If each `waits` for a network, they share the cores."""
     assert placement.nursery
-    most = CPU_COUNT * (1 + waits)
+    most = CPU_COUNT + waits * -(-CPU_COUNT // 2)
     count = placement.workers or min(most, tasks or most)
     try:
         limit = parse_bytes(placement.memory_limit or max(MEMORY_LIMIT // count, 2 << 30))

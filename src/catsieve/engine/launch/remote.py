@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ _T = TypeVar("_T")
 
 WAIT = 120.0  # seconds without a worker, unless the call says otherwise
 _IN_FLIGHT = 4_000
+_FETCHED_AT_ONCE = 32
 _POLL_SECONDS = 1.0
 _SCHEDULER_SECONDS = 60.0
 
@@ -192,21 +194,39 @@ class OnCluster:
             pending[index] = submit(index)
             pending[index].add_done_callback(lambda _: done.put(index))
 
+        def fill(finished: int) -> None:
+            for index in islice(waiting, max(self._keeper.in_flight - len(pending) + finished, 0)):
+                send(index)
+
         try:
-            while True:
-                for index in islice(waiting, max(self._keeper.in_flight - len(pending), 0)):
-                    send(index)
-                if not pending:
-                    return
+            fill(0)
+            while pending:
                 self._watch()
                 with suppress(queue.Empty):
-                    index = done.get(timeout=0.2)
-                    result = self._result(pending[index], items[index])
-                    pending.pop(index).release()
-                    yield index, result
+                    ready = [done.get(timeout=0.2)]
+                    ready += [done.get() for _ in range(min(done.qsize(), _FETCHED_AT_ONCE))]
+                    fill(len(ready))  # first, so that no worker waits for its result to be fetched
+                    fetched = self._together([pending[index] for index in ready])
+                    for at, index in enumerate(ready):
+                        result = (
+                            fetched[at] if fetched else self._result(pending[index], items[index])
+                        )
+                        pending.pop(index).release()
+                        yield index, result
         finally:
             for future in pending.values():
                 future.release()  # the scheduler cancels what no one wants
+
+    def _together(self, futures: list[Any]) -> list[Any] | None:
+        """Fetch several results at once, since each new connection to a worker takes 40 ms.
+
+        After any failure, `_result` finds out which task it was and why.
+        """
+        if len(futures) > 1:
+            with suppress(Exception):
+                fetch = partial(self.client.gather, futures, asynchronous=True)
+                return list(self.client.sync(fetch, callback_timeout=5))
+        return None
 
     def _result(self, future: Any, item: object) -> Any:
         # Its worker may be lost before the result is fetched, and then the task runs again.
