@@ -66,7 +66,7 @@ def simulate(work: Path, rows: float, workers: int, passes: list[Sleep]) -> Simu
         engine.start(placement, staging, catalog.chunks) as running,
     ):
         running._executor.client.wait_for_workers(workers)
-        # A worker's first task is slow. Real workers go through that side by side, and these in turn.
+        # A worker's first task is slow. Real workers take it side by side, but these in turn.
         running.reduce("", Sleep(workers / 100, 1), catalog.chunks[:workers])
         start, cpu = time.perf_counter(), time.process_time()
         slept = sum(running.reduce("", sleep, catalog.chunks).seconds for sleep in passes)

@@ -151,11 +151,3 @@ def workers(setup: Setup, rows: int = 40_000_000_000) -> None:
             f"  cube, {size:,} rows on {count} workers: {run.seconds:.1f} s, {run.busy:.0%} busy, "
             f"{run.own_cpu:.1f} CPU-seconds in the run's process"
         )
-    small, large = (_own_cpu(setup, size) for size in (10**9, 10**10))
-    print(f"  cube of real files: {(large - small) / 9:.3f} CPU-seconds a billion rows there")
-    for count, size in ((20, rows // 10), (200, rows)):
-        run = simulate(setup.work, size, count, jobs["cube"])
-        print(
-            f"  cube, {size:,} rows on {count} workers: {run.seconds:.1f} s, {run.busy:.0%} busy, "
-            f"{run.own_cpu:.1f} CPU-seconds in the run's process"
-        )

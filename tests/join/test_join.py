@@ -151,3 +151,13 @@ def test_bad_input_is_refused_before_any_scan(tmp_path, join, words):
     }
     with pytest.raises(catsieve.JobError, match=words):
         catsieve.check(job)
+
+
+def test_a_few_ids_among_many_sorted_rows(tmp_path):
+    rng = np.random.default_rng(0)
+    ids = np.sort(rng.integers(-(2**63), 2**63 - 1, 300_000))
+    table = pd.DataFrame({"id": np.append(rng.choice(ids, 9_000, replace=False), ids[:50] + 1)})
+    table["number"] = np.arange(len(table))
+    ours, _ = joined({"id": ids}, tmp_path, {"catalog": table, "column": "id"}, "number")
+    expected = pd.DataFrame({"id": ids}).merge(table, how="left")
+    np.testing.assert_array_equal(ours["number"].astype(float), expected["number"])

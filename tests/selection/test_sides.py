@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from bench import fits
+from bench import fits, toys
 from bench.toys import MODEL
 from helpers import write
 
@@ -131,3 +131,14 @@ def test_a_z_efficiency_applies_to_a_table_of_muons(run, data, tmp_path):
     assert np.all((cells["k"] / cells["n"] < cells["mean"]) & (cells["mean"] < 1))
     assert "sw_signal" not in written
     assert "Nothing from `sweights`" in str(applied)
+
+
+def test_a_side_with_no_background_raises_no_alarm(run):
+    selection = {"weight": "sw_signal", "axes": fits.TEN_CELLS, "subsamples": {"true": "is_signal"}}
+    p_values = [
+        run(
+            toys.rows(np.random.default_rng(seed), 4), sweights=toys.MODEL, selection=selection
+        ).independence["p_value"]["t"]
+        for seed in range(10)
+    ]
+    assert min(p_values) > 0.002

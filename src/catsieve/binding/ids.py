@@ -10,6 +10,8 @@ from catsieve.arrays import Bools, Ints
 from catsieve.errors import JobError
 from catsieve.expression.values import Values
 
+_HASH_BITS = 18
+
 
 @dataclass
 class IdCheck:
@@ -30,9 +32,30 @@ def look_up(listed: NDArray[Any], values: Values, length: int) -> tuple[Ints, Bo
     if values.data is None:
         return np.zeros(length, np.int64), np.zeros(length, np.bool_)
     ids, present = comparable(values, length)
+    places, is_listed = np.zeros(len(ids), np.int64), np.zeros(len(ids), np.bool_)
+    rows = _candidates(listed, ids)
     # In the list's own type, or NumPy would copy the list; the comparison sees the whole id.
-    places = np.minimum(np.searchsorted(listed, ids.astype(listed.dtype)), len(listed) - 1)
-    return places, (listed[places] == ids) & present
+    found = np.minimum(np.searchsorted(listed, ids[rows].astype(listed.dtype)), len(listed) - 1)
+    places[rows], is_listed[rows] = found, listed[found] == ids[rows]
+    return places, is_listed & present
+
+
+def _candidates(listed: NDArray[Any], ids: NDArray[Any]) -> Ints | slice:
+    """Rule most rows out by a hash, if few listed ids lie among them, as in a sorted catalog."""
+    if ids.dtype.kind != "i" or not len(ids):
+        return slice(None)
+    near = listed[np.searchsorted(listed, ids.min()) : np.searchsorted(listed, ids.max(), "right")]
+    if len(near) > len(ids) / 4:
+        return slice(None)
+    marked = np.zeros(1 << _HASH_BITS, np.bool_)
+    marked[_hashed(near)] = True
+    return np.flatnonzero(marked[_hashed(ids)])
+
+
+def _hashed(ids: Ints) -> Ints:
+    mixed = ids.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    mixed >>= np.uint64(64 - _HASH_BITS)
+    return mixed.view(np.int64)
 
 
 def comparable(values: Values, length: int) -> tuple[NDArray[Any], Bools]:

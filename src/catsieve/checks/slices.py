@@ -24,6 +24,7 @@ from catsieve.fit.shapes.custom import Tilted
 
 SLICES = 5
 _ALWAYS_TESTED = (Role.POSITION, Role.WIDTH, Role.SLOPE)
+_AT_LIMIT = 0.02  # sigmas from it
 _CLEAR = 5  # sigmas of yield, below which a slice cannot measure a component's shape
 
 
@@ -155,10 +156,14 @@ class Slices:
                 return RatioTest(max(ratio, 0), int(tested.sum()))
             curvature, score = apart.information(nested), apart.score(nested)
             noise = JointLikelihood(self.squares, apart.places).information(nested)
+            # What presses on a limit, as an absent component's yield does, takes nothing back.
+            room = np.abs(shared.bounds - best).min(axis=0) / shared.rough_errors(best)
+            is_loose = room > _AT_LIMIT
 
         # The score of the tested parameters, less what fitting the shared ones takes from it.
         embedding = np.zeros((len(nested), len(best)))
         embedding[apart.places, shared.places] = 1
+        embedding = embedding[:, is_loose]
         restricted = embedding @ pseudo_inverse(embedding.T @ curvature @ embedding) @ embedding.T
         left = (np.eye(len(nested)) - curvature @ restricted)[apart.places[tested]]
         statistic = (left @ score) @ pseudo_inverse(left @ noise @ left.T) @ (left @ score)

@@ -22,7 +22,7 @@ from catsieve.storage.staging import Staging
 SKY_DEGREES = 4 * math.pi * math.degrees(1) ** 2  # square ones
 NEAR = np.dtype([("row", "i8"), ("key", "i8"), ("first", "f8"), ("second", "f8")])
 
-_BLOCK_ROWS = 1 << 20
+_BLOCK_ROWS = 1 << 19
 _COARSE, _FINE = 9, 17  # the highest orders of the two kinds of pixel
 
 

@@ -20,6 +20,7 @@ from catsieve.binding.positions import Position, bind_position
 from catsieve.catalog import memory
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
+from catsieve.catalog.source import BATCH_ROWS
 from catsieve.cube.sky import Sky
 from catsieve.engine.reduction import Partial, Reduction, Tally
 from catsieve.errors import CatsieveError, JobError
@@ -141,6 +142,16 @@ def _firsts(ordered: Any) -> Any:
     return np.append(np.ones(min(len(ordered), 1), np.bool_), ordered[1:] != ordered[:-1])
 
 
+def _best_of_each(groups: Ints, *costs: Any) -> Ints:
+    """Return the place of each group's least entry, by one cost after another, in group order."""
+    order = np.argsort(groups, kind="stable")
+    is_first = _firsts(groups[order])
+    contested = np.flatnonzero(~(is_first & np.append(is_first[1:], True)[: len(order)]))
+    rivals = order[contested]
+    order[contested] = rivals[np.lexsort([key[rivals] for key in (*costs[::-1], groups)])]
+    return order[is_first]
+
+
 class ById(SecondTable):
     def __init__(self, name: str, section: TableSection, binder: Binder, parent: Binder) -> None:
         super().__init__(name, section, binder)
@@ -252,27 +263,35 @@ class ByPosition(SecondTable):
             "would mean little. Narrow `within`."
         )
 
-    def prepare(self, run: Run) -> TableAccount:
-        """Match the table in a pass of its own, and leave it sorted by the catalog's rows."""
-        loaded, staging = self._load(self._position.expressions, self._position.icrs), run.staging
-        ra, dec = loaded.keys
+    def _store_by_pixel(self, staging: Staging, ra: Floats, dec: Floats) -> Ints:
+        """Leave the table's positions in order of pixel, and return that order."""
         pixels = Sky(fine_order(self._radius)).from_icrs(ra, dec)
         by_pixel = np.argsort(pixels, kind="stable")[np.count_nonzero(pixels < 0) :]
         staging.save(self.prepared.path("pixels"), pixels[by_pixel])
-        staging.save(self.prepared.path("vectors"), vectors(ra[by_pixel], dec[by_pixel]).T.copy())
+        directions = np.empty((len(by_pixel), 3))
+        for start in range(0, len(by_pixel), BATCH_ROWS):  # which keeps the temporaries small
+            rows = by_pixel[start : start + BATCH_ROWS]
+            directions[start : start + BATCH_ROWS] = vectors(ra[rows], dec[rows]).T
+        staging.save(self.prepared.path("vectors"), directions)
+        return by_pixel
+
+    def prepare(self, run: Run) -> TableAccount:
+        """Match the table in a pass of its own, and leave it sorted by the catalog's rows."""
+        loaded, staging = self._load(self._position.expressions, self._position.icrs), run.staging
+        by_pixel = self._store_by_pixel(staging, *loaded.keys)
+        loaded.keys.clear()
+        pa.default_memory_pool().release_unused()  # or the workers' memory comes on top of it
         nearest = Nearest(self.own, self._radius, self.prepared, staging)
         found = run.engine.reduce(f"Matching {self.name}", nearest, run.catalog.chunks)
 
         # A table row near the border of two blocks has a nearest row in each.
         near = np.concatenate([np.load(staging.root / name) for name in found.files])
-        candidates = np.bincount(near["row"], 1 + np.isfinite(near["second"]))
-        if np.count_nonzero(candidates > 1) > max(len(loaded) / 2, 10):
+        crowded = np.count_nonzero(np.bincount(near["row"], 1 + np.isfinite(near["second"])) > 1)
+        if crowded > max(len(loaded) / 2, 10):
             raise self._too_wide()
-        near = near[np.lexsort((near["key"], near["first"], near["row"]))]
-        near = near[_firsts(near["row"])]
+        near = near[_best_of_each(near["row"], near["first"], near["key"])]
         matched, rows = len(near), by_pixel[near["row"]]
-        order = np.lexsort((rows, near["first"], -loaded.best[rows], near["key"]))
-        order = order[_firsts(near["key"][order])]
+        order = _best_of_each(near["key"], -loaded.best[rows], near["first"], rows)
         separations, radius = 3600 * arc(near["first"][order]), 3600 * self._radius
         columns = {name: column.take(rows[order]) for name, column in loaded.columns.items()}
         self._store(staging, near["key"][order], columns | {"separation": pa.array(separations)})
