@@ -16,8 +16,7 @@ def _bins(x: Floats, cdfs: Floats) -> tuple[Floats, Ints]:
     """Return edges, and at which stored point each lies; −1 stands for before the first."""
     if len(x) <= _BINS:  # a few distinct values, each with a bin about it
         half = np.diff(x).min() / 2 if len(x) > 1 else 0.5
-        edges = np.concatenate([x[:1] - half, (x[:-1] + x[1:]) / 2, x[-1:] + half])
-        return edges, np.arange(-1, len(x))
+        return np.append(x[0] - half, x + half), np.arange(-1, len(x))
     last = max(int(np.argmax(cdfs.min(axis=0) >= 1 - 2 * _TAIL)), 1)
     wanted = np.linspace(x[0], x[last], _BINS + 1)
     nearest = np.unique(np.abs(x - wanted[:, None]).argmin(axis=1))
