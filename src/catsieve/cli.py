@@ -251,7 +251,7 @@ def export(
     order: int | None,
     **options: Any,
 ) -> None:
-    """Write a selection function of RESULT as NetCDF, HEALPix FITS, CSV or ROOT."""
+    """Write a selection function of RESULT as NetCDF, HEALPix FITS, CSV or ROOT; or its weights."""
     from catsieve.app.result import open
 
     if options.pop("weights"):
