@@ -90,3 +90,15 @@ def test_the_workers_open_many_files(run, tmp_path, monkeypatch):
     pd.DataFrame({"y": [1]}).to_parquet(folder / "part.5.parquet")
     with pytest.raises(catsieve.DataError, match=r'part.5.parquet has no column "x"'):
         run(folder, selection=selection)
+
+
+def test_the_rows_of_a_partition_that_is_cut_are_counted_rightly(run, split, tmp_path):
+    for year in (1, 2):
+        (tmp_path / f"year={year}").mkdir()
+        lines = ["id,g,rv,word", *ROWS[:3_200], *[""] * (year == 1), *ROWS[3_200:]]
+        (tmp_path / f"year={year}" / "t.csv").write_text("\n".join(lines))
+    split(5_000)
+    rows = (
+        run(tmp_path, where="year = 2", selection={"subsamples": {"s": "g > 1"}}).subsample().rows
+    )
+    assert (rows["read"], rows["cut"]) == (12_000, 6_000)

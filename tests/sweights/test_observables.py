@@ -98,3 +98,10 @@ def test_a_component_needs_a_shape_for_each(run, shapes, words):
     model = TWO | {"components": TWO["components"] | {"other": {"shapes": shapes}}}
     with pytest.raises(catsieve.JobError, match=words):
         run({"m": [0.5], "dm": [0.5]}, sweights=model)
+
+
+def test_a_peak_narrower_than_the_cells_is_the_only_warning(run):
+    table = two_peaks(np.random.default_rng(0))
+    table["dm"] = np.where(table["kind"] % 2, table["dm"], 0.3515 + (table["dm"] - 0.35) / 20)
+    result = run(table, sweights=TWO | {"histograms": {"t": {"edges": [0, 0.5, 1]}}})
+    assert {"narrower than the cells" in warning for warning in result.warnings} == {True}

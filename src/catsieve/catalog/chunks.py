@@ -49,7 +49,7 @@ class Piece:
         self, columns: Sequence[str], where: Expression | None, unseen: Mapping[str, int]
     ) -> Iterator[tuple[int, Mapping[str, Any]]]:
         verdicts = [(self.start, self.stop, False)]
-        if where and self.source.counted:
+        if where and self.source.counted and not self.source.is_guessed:
             runs = self.layout.bounds(self.source, self.keys, where.columns, self.start, self.stop)
             verdicts = [(start, stop, rules_out(bounds, where)) for start, stop, bounds in runs]
             verdicts = _without_short_skips(verdicts)

@@ -12,6 +12,7 @@ from catsieve.checks.slices import RatioTest, Slices
 from catsieve.checks.windows import WINDOW
 from catsieve.cube.axes import Axis, Categories
 from catsieve.errors import quoted
+from catsieve.fit.meaning import unresolved
 from catsieve.fit.model import Model
 from catsieve.fit.parameters import Parameter, Role
 from catsieve.sweights.fitting import Fitted
@@ -50,6 +51,8 @@ class Dependence:
             varies = variable[chosen].min() < variable[chosen].max()
             if sizes[at] >= WINDOW and varies and len(sliced) < _MOST_PARTS:
                 values = fitted.supplier.weighers.parts[int(parts[at])].basis.values
+                if unresolved(model.mixture, values):
+                    continue
                 u = None if is_even else rows.u[chosen]
                 sliced.append(Slices.of(model, values, rows.x[:, chosen], u, variable[chosen]))
         cows = list(fitted.supplier.weighers.first.basis.cows)

@@ -5,26 +5,39 @@ from collections.abc import Iterator
 import numpy as np
 
 from catsieve.arrays import Floats
+from catsieve.fit.mixture import Mixture
 from catsieve.fit.model import Free, Model
 from catsieve.fit.moments import SIDES
+from catsieve.fit.shapes.base import PeakPlace
 
 _SIGNIFICANT = 4  # errors of its yield, for a peak that was free to go anywhere
 _WIDEST = 1 / 3  # of the range; a uniform density has 0.29
 _ENTANGLED = 10  # times the error that a yield would have if the shapes were known
 
 
+def _range_of(mixture: Mixture, peak: PeakPlace) -> tuple[float, float]:
+    keys = list(next(iter(mixture.components.values())).shapes)
+    return mixture.ranges[keys.index(peak.owner.split(".")[1]) if len(keys) > 1 else 0]
+
+
+def unresolved(mixture: Mixture, values: Floats) -> list[str]:
+    """Return the peaks that are narrower than a cell of a fit in several observables."""
+    cells = SIDES.get(len(mixture.ranges), np.inf)
+    peaks = (peak for _, peak in mixture.peaks(values))
+    return [peak.owner for peak in peaks if peak.width < np.ptp(_range_of(mixture, peak)) / cells]
+
+
 def doubts(model: Model, values: Floats, errors: Floats, known_shapes: Floats) -> Iterator[str]:
     """Yield warnings. `known_shapes` has the errors of the yields with the shapes held fixed."""
     mixture = model.mixture
-    names, keys = list(mixture.components), list(next(iter(mixture.components.values())).shapes)
-    roaming = set()
+    names, roaming = list(mixture.components), set()
+    for owner in unresolved(mixture, values):
+        yield (
+            f'the peak "{owner}" is narrower than the cells of the fit, so the errors are rough, '
+            "and independence is not tested. Narrow its range."
+        )
     for component, peak in mixture.peaks(values):
-        low, high = mixture.ranges[keys.index(peak.owner.split(".")[1]) if len(keys) > 1 else 0]
-        if len(keys) > 1 and peak.width < (high - low) / SIDES[len(keys)]:
-            yield (
-                f'the peak "{peak.owner}" is narrower than the cells of the fit, so the errors are '
-                "rough. Narrow its range."
-            )
+        low, high = _range_of(mixture, peak)
         position, width = (model.settings.get(f"{peak.owner}.{key}") for key in ("mean", "sigma"))
         width = model.settings.get(f"{peak.owner}.sigma_low", width)
         if isinstance(position, Free) and not low <= peak.centre <= high:

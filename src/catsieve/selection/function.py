@@ -19,7 +19,7 @@ from catsieve.selection.beta import ONE_SIGMA
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.correction import corrected
 from catsieve.selection.estimators import bayesian
-from catsieve.selection.interpolation import interpolated, logit_shifts, moved
+from catsieve.selection.interpolation import described_between
 from catsieve.selection.points import Located, is_beyond, locate_points
 from catsieve.selection.ratio import RatioMap
 from catsieve.selection.spec import PriorChoice, prior_shapes
@@ -93,9 +93,10 @@ class SelectionFunction:
         [0.67, 0.33, nan]
         """
         points, estimator = self._locate(coords, axes), self.cells.estimator
-        mean = estimator.mean(points.keys)
         if interpolate:
-            mean = moved(mean, logit_shifts(estimator, points.keys, points.values))
+            mean = described_between(estimator, points.keys, points.values, None)["mean"]
+        else:
+            mean = estimator.mean(points.keys)
         return mean.reshape(points.shape)[()]
 
     def estimate(
@@ -124,10 +125,10 @@ class SelectionFunction:
         1  0  0  outside
         """
         points, estimator = self._locate(coords, axes), self.cells.estimator
-        columns = estimator.describe(points.keys, dense.checked_level(level))
+        level = dense.checked_level(level)
         if interpolate:
-            columns = interpolated(columns, logit_shifts(estimator, points.keys, points.values))
-        return self.cells.frame(columns)
+            return self.cells.frame(described_between(estimator, points.keys, points.values, level))
+        return self.cells.frame(estimator.describe(points.keys, level))
 
     def weight(self, coords: Any = None, /, **axes: Any) -> Any:
         """Return how many rows of the parent a row of the subsample stands for.

@@ -13,6 +13,7 @@ from catsieve.cube.axes import Bins
 from catsieve.cube.codes import OUTSIDE
 from catsieve.expression.values import Values
 from catsieve.selection.estimators import Columns, Estimator
+from catsieve.selection.ratio import Ratio
 
 _ALWAYS_SMOOTH = 0.5  # a change of the logit between two centres that is never taken for a cut
 _MOST_STEEPENING = 2.0  # of the slope from one bin to the next, beyond that
@@ -79,3 +80,12 @@ def interpolated(columns: Columns, shifts: Floats) -> Columns:
     spreads = after["mean"] * (1 - after["mean"]), before * (1 - before)
     stretch = np.divide(*spreads, out=np.ones(len(shifts)), where=shifts != 0)
     return columns | after | {"variance": columns["variance"] * stretch**2}
+
+
+def described_between(
+    estimator: Estimator, keys: Ints, values: Sequence[Values], level: float | None
+) -> Columns:
+    """Return the columns of `Estimator.describe` at points within their cells."""
+    if isinstance(estimator, Ratio):  # which is no probability, and has no logit
+        return estimator.divided(lambda side: described_between(side, keys, values, level))
+    return interpolated(estimator.describe(keys, level), logit_shifts(estimator, keys, values))

@@ -1,6 +1,6 @@
 """Scale factors: one map over another on the same grid."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +11,7 @@ from catsieve.cube.grid import Grid
 from catsieve.errors import JobError
 from catsieve.selection.adding import refuse_unlike
 from catsieve.selection.cellmap import CellMap
-from catsieve.selection.estimators import Columns, Estimator
+from catsieve.selection.estimators import STATUSES, Columns, Estimator
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,11 @@ class Ratio(Estimator):
         return self.describe(keys, None)["mean"]
 
     def describe(self, keys: Ints, level: float | None) -> Columns:
-        top, bottom = (
-            side.estimator.describe(keys, level) for side in (self.numerator, self.denominator)
-        )
+        return self.divided(lambda side: side.describe(keys, level))
+
+    def divided(self, describe: Callable[[Estimator], Columns]) -> Columns:
+        """Return the ratio's columns, given how to get each side's."""
+        top, bottom = describe(self.numerator.estimator), describe(self.denominator.estimator)
         divisor = np.where(bottom["mean"] > 0, bottom["mean"], np.nan)
         mean = top["mean"] / divisor
         # Each side's own distance to its bound is carried over, so a skewed interval stays so.
@@ -44,7 +46,10 @@ class Ratio(Estimator):
             "variance": (top["variance"] + mean**2 * bottom["variance"]) / divisor**2,
             "low": np.maximum(mean - below, 0),
             "high": mean + above,
-            "status": np.where(top["status"] > 0, top["status"], bottom["status"]),
+            "status": np.select(
+                [top["status"] > 0, bottom["status"] > 0, np.isnan(divisor)],
+                [top["status"], bottom["status"], np.int8(STATUSES.index("unphysical"))],
+            ),
         }
 
     def refuse_counting(self, action: str) -> None:

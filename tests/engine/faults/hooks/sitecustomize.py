@@ -42,8 +42,8 @@ def watched(scan, chunk, report, once=Scan._once):
     class Midway:
         index = chunk.index
 
-        def batches(self, *needs):
-            yield from chunk.batches(*needs)
+        def batches(self, *needs, **options):
+            yield from chunk.batches(*needs, **options)
             act()
 
     return once(scan, Midway(), report)
