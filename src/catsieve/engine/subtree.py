@@ -70,9 +70,11 @@ class _Walk:
         return sums
 
     def save(self, span: range, sums: list[Any]) -> None:
-        """Write a checkpoint while the next chunk is read, since it waits for the disk."""
+        """Write a checkpoint. If that waits for the disk, the next chunk is read meanwhile."""
         self.wait()
         self._saving = self._saver.submit(self._step.save, span, sums)
+        if not self._step.staging.local:
+            self.wait()
 
     def wait(self) -> None:
         if self._saving:
