@@ -84,7 +84,7 @@ def test_compact_features_are_believed(name):
 @pytest.mark.parametrize("bins", ["coarse", "fine"])
 @pytest.mark.parametrize("name", skies.FEATURES)
 def test_compact_features_among_real_stars(data, name, bins):
-    assert_found(name, "real", bins, 8 if "2.5" in name else 3)
+    assert_found(name, "real", bins, 32 if "2.5" in name else 3)  # it holds about 70 stars
 
 
 @pytest.mark.parametrize("with_sky", [False, True])
