@@ -284,17 +284,28 @@ class ByPosition(SecondTable):
         nearest = Nearest(self.own, self._radius, self.prepared, staging)
         found = run.engine.reduce(f"Matching {self.name}", nearest, run.catalog.chunks)
 
+        def found_as(field: str) -> Any:
+            """Return one field, which takes far less memory than all of them at once."""
+            return np.concatenate([np.load(staging.root / f)[field].copy() for f in found.files])
+
         # A table row near the border of two blocks has a nearest row in each.
-        near = np.concatenate([np.load(staging.root / name) for name in found.files])
-        crowded = np.count_nonzero(np.bincount(near["row"], 1 + np.isfinite(near["second"])) > 1)
+        places = found_as("row")
+        crowded = np.count_nonzero(np.bincount(places, 1 + np.isfinite(found_as("second"))) > 1)
         if crowded > max(len(loaded) / 2, 10):
             raise self._too_wide()
-        near = near[_best_of_each(near["row"], near["first"], near["key"])]
-        matched, rows = len(near), by_pixel[near["row"]]
-        order = _best_of_each(near["key"], -loaded.best[rows], near["first"], rows)
-        separations, radius = 3600 * arc(near["first"][order]), 3600 * self._radius
+        chords, keys = found_as("first"), found_as("key")
+        order = _best_of_each(places, chords, keys)
+        matched, rows, chords, keys = (
+            len(order),
+            by_pixel[places[order]],
+            chords[order],
+            keys[order],
+        )
+        del places, by_pixel
+        order = _best_of_each(keys, -loaded.best[rows], chords, rows)
+        separations, radius = 3600 * arc(chords[order]), 3600 * self._radius
         columns = {name: column.take(rows[order]) for name, column in loaded.columns.items()}
-        self._store(staging, near["key"][order], columns | {"separation": pa.array(separations)})
+        self._store(staging, keys[order], columns | {"separation": pa.array(separations)})
         # The rows about a table row include its own counterpart, which is no stranger.
         strangers = max(found.crowding - matched / nearest.coarse_area, 0)
         counts, _ = np.histogram(np.minimum(separations, radius), _SEPARATION_BINS, (0, radius))

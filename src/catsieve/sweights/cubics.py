@@ -14,6 +14,7 @@ from catsieve.arrays import Bools, Floats, read_only
 
 _CELLS = 4_096
 _TOLERANCE = 5e-10
+_NOISE = 100  # times that, which moves a fit of ten billion rows by 0.005σ at most
 _PROBES = np.linspace(0, 1, 13)  # within a cell
 _KNOTS = [0, 3, 9, 12]  # the probes that a cubic passes through
 
@@ -27,7 +28,10 @@ class Cubics:
     is_rough: Bools
 
     @classmethod
-    def of(cls, exact: Callable[[Floats], Floats], low: float, high: float) -> Self:
+    def of(
+        cls, exact: Callable[[Floats], Floats], low: float, high: float, noisy: slice = slice(0)
+    ) -> Self:
+        """Table some functions. The `noisy` ones may be differences, and so miss by more."""
         scale = _CELLS / (high - low)
         x = np.minimum(low + (np.arange(_CELLS)[:, None] + _PROBES) / scale, high)
         values = exact(x.ravel()).reshape(-1, *x.shape)
@@ -35,6 +39,7 @@ class Cubics:
         with np.errstate(all="ignore"):
             cubics = np.einsum("pk,fck->cfp", np.linalg.inv(powers[_KNOTS]), values[..., _KNOTS])
             misses = np.abs(np.einsum("kp,cfp->fck", powers, cubics) - values)
+            misses[noisy] /= _NOISE
             usual = np.nan_to_num(np.abs(values), posinf=0).mean(axis=(1, 2), keepdims=True)
             is_rough = ~np.all(misses <= _TOLERANCE * np.minimum(usual, 10), axis=(0, 2))
         cubics[is_rough] = 0

@@ -72,7 +72,8 @@ class Basis:
     @cached_property
     def products(self) -> Cubics:
         """The table of r, of f fᵀ/Z² and, with `cows`, of g gᵀ/Z², one after another."""
-        return Cubics.of(self._products, *self.mixture.ranges[0])
+        by_shapes = slice(len(self.mixture.components), len(self.values))
+        return Cubics.of(self._products, *self.mixture.ranges[0], by_shapes)
 
 
 @dataclass(frozen=True)
