@@ -417,7 +417,7 @@ def test_p_values_are_uniform_over_a_few_toys(weighted):
     ],
 )
 def test_intervals_cover(weighted, count, low, high):
-    """The intervals of each kind are pooled. The long form holds the README's figures."""
+    """The intervals of each kind are pooled."""
     table = pd.DataFrame(toys.toy(weighted, seed, checks=False) for seed in range(count))
     for kind in ("yield", "bin", "efficiency"):
         assert low <= table.filter(like=kind).to_numpy().mean() <= high
