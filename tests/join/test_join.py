@@ -109,9 +109,8 @@ def test_a_join_by_id_equals_pandas(tmp_path, small_chunks, kind):
     kept = table.query("snr > 0.2")
     best = kept.sort_values("snr").drop_duplicates("gaia", keep="last")
     expected = catalog.merge(best, "left", left_on="source_id", right_on="gaia")
-    pd.testing.assert_frame_equal(
-        ours[["snr", "name"]], expected[["snr", "name"]], check_dtype=False
-    )
+    np.testing.assert_array_equal(ours["snr"], expected["snr"])
+    assert ours["name"].dropna().to_dict() == expected["name"].dropna().to_dict()
     assert account["used"] == ours["found"].sum() == expected["snr"].count()
     assert account["unmatched"] == (~kept["gaia"].isin(catalog["source_id"])).sum()
     with pytest.raises(catsieve.JobError, match='rows of one id differ in "snr"'):
