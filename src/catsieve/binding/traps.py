@@ -14,14 +14,19 @@ def refuse_traps(catalog: Catalog, expression: Expression, blank: Rows) -> None:
             _refuse_whole_quotient(node, blank)
         if node.name in ("IS NULL", "coalesce"):
             for tested in node.arguments:
-                is_column = isinstance(tested, Column)
-                if why := catalog.unclear(min(tested.columns)) if is_column else tested.unclear:
-                    name = f'"{min(tested.columns)}"' if is_column else "a joined column"
-                    raise JobError(
-                        f"{name} has numbers among other cells, so it is unclear which are "
-                        f"missing. {why} If the column is text, list it under "
-                        "`read: {text: [...]}`."
-                    )
+                _refuse_unclear(catalog, tested)
+
+
+def _refuse_unclear(catalog: Catalog, tested: Expression) -> None:
+    if isinstance(tested, Column):
+        name, why = f'"{tested.name}"', catalog.unclear(tested.name)
+    else:
+        name, why = "a joined column", tested.unclear
+    if why:
+        raise JobError(
+            f"{name} has numbers among other cells, so it is unclear which are missing. {why} "
+            "If the column is text, list it under `read: {text: [...]}`."
+        )
 
 
 def _refuse_whole_quotient(comparison: Call, blank: Rows) -> None:

@@ -96,8 +96,8 @@ class Fitter:
         pooled = [Moments(observable, support, is_pooled=True)] if observable.split else []
         model, fixed = self.section.model(tables, [support, *others]), []
         if not (model.free or sided or observable.split):
-            rows = sum(chunk.rows for chunk in self.chunks)
-            fixed = [InverseCovariance(observable, {0: self._basis(model, np.empty(0), rows)})]
+            is_tabled = self._tables_pay(sum(chunk.rows for chunk in self.chunks), parts=1)
+            fixed = [InverseCovariance(observable, {0: self._basis(model, np.empty(0), is_tabled)})]
         title = "Summing V⁻¹" if fixed else "Binning"
         totals = self.engine.scan(title, [*passes, *pooled, *fixed], self.chunks)
         whole = totals[(pooled or passes)[0]]
@@ -155,16 +155,16 @@ class Fitter:
 
     def _bases(self, fit: PartsFit) -> dict[int, Basis]:
         rows = sum(sample.binned.rows for sample in fit.samples)
+        is_tabled = self._tables_pay(rows, len(fit.numbers))
         return {
-            number: self._basis(
-                part.model, free, rows if len(fit.numbers) <= _PARTS_TO_TABLE else 0
-            )
+            number: self._basis(part.model, free, is_tabled)
             for number, (part, free) in zip(fit.numbers, fit.result.each(), strict=True)
         }
 
-    def _basis(self, model: Model, free: Floats, rows: int) -> Basis:
-        """Return the model's basis, as a table if so many rows make that pay."""
-        is_tabled = rows >= ROWS_TO_TABLE and not self.observable.others
+    def _tables_pay(self, rows: int, parts: int) -> bool:
+        return rows >= ROWS_TO_TABLE and parts <= _PARTS_TO_TABLE and not self.observable.others
+
+    def _basis(self, model: Model, free: Floats, is_tabled: bool) -> Basis:
         model.mixture.refuse_invalid(values := model.values(free))
         return Basis(model.mixture, values, self.section.cows, is_tabled)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from catsieve.arrays import Bools, Floats
 from catsieve.errors import JobError
-from catsieve.expression.tree import Call, Expression, Function, Rows, is_made_of, walk
+from catsieve.expression.tree import Call, Expression, Rows, is_made_of, walk
 from catsieve.expression.values import Values
 from catsieve.fit.support import Support
 
@@ -103,11 +103,3 @@ def _is_of(node: Expression, value: Expression) -> bool:
     if node.signature == value.signature or is_made_of(node):
         return True
     return isinstance(node, Call) and all(_is_of(argument, value) for argument in node.arguments)
-
-    probes = np.array([0, 1, -3.7, 1234.5])
-    with suppress(JobError), np.errstate(all="ignore"):
-        x = Function(value)(dict.fromkeys(value.columns, probes))
-        offset, slope = x[0], x[1] - x[0]
-        if slope and np.allclose(x, offset + slope * probes, rtol=1e-9, atol=0):
-            return float(offset), float(slope)
-    return None

@@ -19,8 +19,8 @@ from catsieve.catalog.files import File
 from catsieve.catalog.formats import csv_header, csv_spans, journal
 from catsieve.catalog.formats.compression import is_compressed
 from catsieve.catalog.formats.csv_blocks import BLOCK, Blocks, Text, not_text
-from catsieve.catalog.formats.csv_cells import TEXT, Reading, Survey, settle
-from catsieve.catalog.source import Batch, Source, field
+from catsieve.catalog.formats.csv_cells import TEXT, Reading, Survey, new_surveys, settle
+from catsieve.catalog.source import Batch, Source
 from catsieve.errors import DataError, JobError, suggestion
 from catsieve.spec.read import ReadSection
 
@@ -55,34 +55,19 @@ def describe(file: File, settings: ReadSection, *, may_guess: bool = False) -> S
     if may_guess and (source := csv_spans.describe(blocks, settings)):
         return source
     data = [line for line in lines[header.skip :] if line]
-    surveys = [Survey(settings.decimal) for _ in header.names]
-    skipped, warning = np.empty(0, np.int64), ""
+    surveys = new_surveys(header.names, settings)
+    rows, skipped, warning = 0, np.empty(0, np.int64), ""
     if header.types:
         size = file.size * (3 if is_compressed(file) else 1)
         rows = len(data) if is_whole else 1 + size * len(data) // max(sum(map(len, data)), 1)
         for survey, declared in zip(surveys, header.types, strict=True):
             survey.reading = _declared(declared)
-    else:
-        for survey, name in zip(surveys, header.names, strict=True):
-            survey.reading = TEXT if name in (settings.text or ()) else survey.reading
-        rows, skipped, warning = _survey(blocks, surveys, settings) if data else (0, skipped, "")
-    units = dict(zip(header.names, header.units, strict=False))
-    fields = [
-        field(
-            name,
-            survey.reading.type,
-            units.get(name),
-            note=survey.note,
-            odd=survey.odd,
-            padded=survey.padded,
-            frame=header.frames.get(name, ""),
-        )
-        for name, survey in zip(header.names, surveys, strict=True)
-        if name
-    ]
+    elif data:
+        rows, skipped, warning = _survey(blocks, surveys, settings)
+    facts = [{"note": s.note, "odd": s.odd, "padded": s.padded} for s in surveys]
     return Csv(
         file,
-        pa.schema(fields),
+        header.schema([survey.reading.type for survey in surveys], facts),
         rows,
         counted=not header.types,
         warning=warning,

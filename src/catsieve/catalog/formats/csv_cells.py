@@ -2,10 +2,13 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from catsieve.spec.read import ReadSection
 
 _NO_TEXT = pa.array(["", "null", "NULL", "nan", "NaN"])
 MISSING_NUMBERS = [*_NO_TEXT.to_pylist(), "NAN", "NA", "N/A", "n/a", "#N/A", "None", "--", "\\N"]
@@ -135,6 +138,12 @@ class Survey:
         if self.grouped and self.reading in (_POINT, _COMMA):
             numbers = cells.filter(pc.invert(pc.is_in(cells, _NO_NUMBER)))
             self.grouped = pc.all(pc.match_substring_regex(numbers, _GROUPED), min_count=0).as_py()
+
+
+def new_surveys(names: Sequence[str], settings: ReadSection) -> list[Survey]:
+    """Return a survey of no cells for each column. Those that the job calls text stay so."""
+    texts = settings.text or ()
+    return [Survey(settings.decimal, TEXT if name in texts else _WHOLE[0]) for name in names]
 
 
 def _oddity(cells: pa.Array, first_row: int, numbers: Reading) -> str:

@@ -5,6 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
+from catsieve.catalog import source
 from catsieve.catalog.formats.compression import without_compression
 from catsieve.catalog.formats.csv_cells import MISSING_NUMBERS
 from catsieve.catalog.formats.tables import astropy_header
@@ -29,6 +32,15 @@ class Header:
     is_aligned: bool = False  # by runs of spaces
     frames: Mapping[str, str] = field(default_factory=dict)
     starts: Sequence[int] = ()  # of aligned columns, if a rule of dashes shows them
+
+    def schema(self, types: Sequence[pa.DataType], facts: Sequence[Mapping[str, str]]) -> pa.Schema:
+        """Return the columns that have names, given each column's type and what is known of it."""
+        units = dict(zip(self.names, self.units, strict=False))
+        return pa.schema(
+            source.field(name, kind, units.get(name), frame=self.frames.get(name, ""), **known)
+            for name, kind, known in zip(self.names, types, facts, strict=True)
+            if name
+        )
 
     def refuse_reordered(self, comment: list[str], path: str) -> None:
         """Raise if a comment has the names in another order, as where unlike files were joined."""

@@ -18,8 +18,14 @@ import pyarrow.csv
 from catsieve.catalog.files import is_remote
 from catsieve.catalog.formats.compression import is_compressed
 from catsieve.catalog.formats.csv_blocks import BLOCK, Blocks, trimmed
-from catsieve.catalog.formats.csv_cells import MISSING_NUMBERS, TEXT, Reading, Survey, settle
-from catsieve.catalog.source import Batch, Source, field
+from catsieve.catalog.formats.csv_cells import (
+    MISSING_NUMBERS,
+    Reading,
+    Survey,
+    new_surveys,
+    settle,
+)
+from catsieve.catalog.source import Batch, Source
 from catsieve.errors import DataError, WrongGuessError
 from catsieve.spec.read import ReadSection
 
@@ -47,9 +53,7 @@ def describe(blocks: Blocks, settings: ReadSection) -> Source | None:
         ends = sorted({*map(next_line, range(first, file.size, SPAN_BYTES)), file.size})
         places = range(first, file.size, -(-file.size // _SAMPLES))
         samples = [(next_line(at), next_line(min(at + _SAMPLE_BYTES, file.size))) for at in places]
-    surveys = [Survey(settings.decimal) for _ in header.names]
-    for survey, name in zip(surveys, header.names, strict=True):
-        survey.reading = TEXT if name in (settings.text or ()) else survey.reading
+    surveys = new_surveys(header.names, settings)
     try:
         for span in samples:
             sample = Blocks(replace(text, span=span), replace(header, skip=0), ())
@@ -67,15 +71,10 @@ def describe(blocks: Blocks, settings: ReadSection) -> Source | None:
     if any(quotes % 2 for _, quotes in counts):  # a span may end within a cell
         return None
     *cuts, rows = accumulate(lines for lines, _ in counts)
-    units = dict(zip(header.names, header.units, strict=False))
-    fields = [
-        field(name, survey.reading.type, units.get(name), unsure=_unsure(survey))
-        for name, survey in zip(header.names, surveys, strict=True)
-        if name
-    ]
+    facts = [{"unsure": _unsure(survey)} for survey in surveys]
     return Spans(
         file,
-        pa.schema(fields),
+        header.schema([survey.reading.type for survey in surveys], facts),
         rows,
         cuts,
         is_guessed=True,

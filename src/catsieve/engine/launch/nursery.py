@@ -79,27 +79,30 @@ class Nursery:
                 start_new_session=True,  # so that Ctrl-C reaches the run, which then stops them
             )
 
-    def load_kernels(self) -> None:
-        """Have it load the compiled loops too, while the scheduler starts."""
-        if self._process is None:  # a run that starts again has stopped it
+    def _running(self) -> subprocess.Popen[bytes]:
+        """Return its process: a new one after `stop`, as when a run starts again."""
+        if self._process is None:
             self._launch()
         assert self._process
-        assert self._process.stdin
+        return self._process
+
+    def load_kernels(self) -> None:
+        """Have it load the compiled loops too, while the scheduler starts."""
+        process = self._running()
+        assert process.stdin
         with suppress(BrokenPipeError):
-            self._process.stdin.write(f"{KERNELS}\n".encode())
+            process.stdin.write(f"{KERNELS}\n".encode())
 
     def fork(self, address: str) -> int:
         """Start a worker for the scheduler at this address, and return its process id."""
         for _ in range(2):
-            if self._process is None:
-                self._launch()
-            assert self._process
-            assert self._process.stdin
-            assert self._process.stdout
+            process = self._running()
+            assert process.stdin
+            assert process.stdout
             with suppress(BrokenPipeError, ProcessLookupError):
-                self._process.send_signal(signal.SIGCONT)  # in case it was frozen with its workers
-                self._process.stdin.write(f"{address}\n".encode())
-                if line := self._process.stdout.readline():
+                process.send_signal(signal.SIGCONT)  # in case it was frozen with its workers
+                process.stdin.write(f"{address}\n".encode())
+                if line := process.stdout.readline():
                     return int(line)
             self.stop()
         raise RunError(f"the local workers do not start. {self.last_words()}")
