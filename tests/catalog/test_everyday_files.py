@@ -409,3 +409,10 @@ def test_a_joined_file_whose_ids_are_all_empty(count, tmp_path):
     (tmp_path / "b.csv").write_text("id,v\n2,1\n")
     join = {"t": {"catalog": str(tmp_path), "column": "id"}}
     assert count({"id": [0, 1, 2]}, "t.found", join=join) == (3, 1)
+
+
+def test_a_copy_is_left_out_beside_a_link_to_its_source(count, tmp_path):
+    raw = write(tmp_path / "raw", {"x": [1, 2, 3]})
+    catsieve.convert(raw, tmp_path / "both" / "copy", workers=0)
+    (tmp_path / "both" / "latest.parquet").symlink_to(raw / "part.0.parquet")
+    assert count(tmp_path / "both") == (3, 3)

@@ -98,8 +98,10 @@ class Written:
         def place(path: str) -> str:
             return path if is_remote(path) else os.path.realpath(path)
 
-        names = set(map(name, self.sources))
-        sizes = {place(path): File.at(path).size for path in paths if name(path) in names}
+        # A link may have another name than the file that it leads to.
+        names = {name(path) for source in self.sources for path in (source, place(source))}
+        alike = (path for path in paths if {name(path), name(place(path))} & names)
+        sizes = {place(path): File.at(path).size for path in alike}
         by_name = {(name(path), size) for path, size in sizes.items()}
         reached, whole = [], True
         for source, size in self.sources.items():
