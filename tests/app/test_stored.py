@@ -41,6 +41,27 @@ def test_format_1_sweights(tmp_path):
     assert "Efficiency map" in catsieve.report(result, output=tmp_path / "a.html").read_text()
 
 
+def pinned_cases():
+    for numbers in sorted(STORED.parent.glob("*/numbers.json")):
+        for name, pinned in json.loads(numbers.read_text()).items():
+            yield pytest.param(numbers.parent / name, pinned, id=f"{numbers.parent.name}-{name}")
+
+
+@pytest.mark.parametrize(("folder", "pinned"), list(pinned_cases()))
+def test_a_result_gives_the_numbers_that_its_own_release_gave(folder, pinned):
+    result = catsieve.open(folder)
+    for name, columns in pinned.get("selection", {}).items():
+        table = result.selection[name].table()
+        for column, values in columns.items():
+            assert table[column].tolist() == pytest.approx(values, rel=1e-9), column
+    if "parameters" in pinned:
+        assert result.sweights.parameters == pinned["parameters"]
+        assert result.sweights.errors == pinned["errors"]
+        weights = pd.read_parquet(result.sweights.path)
+        assert weights["sw_signal"].sum() == pytest.approx(pinned["weights"])
+    assert str(folder) in result.summary()
+
+
 def edited(name, folder, edit):
     """Open a copy of a stored result, as format 1 would have written another job."""
     record = shutil.copytree(STORED / name, folder / name) / "result.json"
