@@ -19,8 +19,8 @@ from catsieve.cube.sharded import ShardedCube
 from catsieve.cube.sky import Sky
 from catsieve.cube.sparse import Cube
 from catsieve.selection.cellmap import CellMap
-from catsieve.selection.estimators import bayesian
 from catsieve.selection.function import SelectionFunction
+from catsieve.selection.learnt import bayesian
 from catsieve.selection.points import locate
 from catsieve.storage.record import RowCounts
 

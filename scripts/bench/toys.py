@@ -105,21 +105,28 @@ def toy(weighted: bool, seed: int, *, checks: bool = True) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/toys", description=__doc__)
-    parser.add_argument(
-        "kind", nargs="?", choices=["simple", "fits", "skies", "real"], default="simple"
-    )
-    parser.add_argument("--toys", type=int, help="by default 2,000, 300 and 6 for the first three")
+    from bench import corrections, fits, prior, real_fits, skies  # some of them import this module
+
+    seeded = {
+        "skies": (skies.main, 6),
+        "prior": (prior.main, 3),
+        "parts": (prior.parts, 1),
+        "corrections": (corrections.main, 100),
+    }
+    kinds = ["simple", "fits", "real", *seeded]
+    parser.add_argument("kind", nargs="?", choices=kinds, default="simple")
+    parser.add_argument("--toys", type=int, help="how many; each kind has its own default")
     parser.add_argument("--only", default="", help="of the fits, those whose names have this text")
     options = parser.parse_args()
-    if options.kind != "simple":
-        from bench import fits, real_fits, skies
-
-        if options.kind == "real":
-            real_fits.main(Path(__file__).resolve().parents[3] / "shared" / "data" / "cms")
-        elif options.kind == "skies":
-            skies.main(options.toys or 6)
-        else:
-            fits.main(options.toys or 300, options.only)
+    if options.kind in seeded:
+        report, seeds = seeded[options.kind]
+        report(options.toys or seeds)
+        return
+    if options.kind == "real":
+        real_fits.main(Path(__file__).resolve().parents[3] / "shared" / "data" / "cms")
+        return
+    if options.kind == "fits":
+        fits.main(options.toys or 300, options.only)
         return
     count = options.toys or 2_000
     for weighted in (False, True):

@@ -35,6 +35,13 @@ class FitError(CatsieveError):
     """The model cannot be fitted, or gives no weights."""
 
 
+class InvariantError(FitError):
+    """A result broke a rule that every result must keep. That is a fault of catsieve's."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}. That is a fault in catsieve: please report it."
+
+
 class RunError(CatsieveError):
     """The workers or the disk failed."""
 

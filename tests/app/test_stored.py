@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import catsieve
+from catsieve.prior import model
 
 STORED = Path(__file__).parents[1] / "stored" / "format_1"
 
@@ -16,6 +17,7 @@ STORED = Path(__file__).parents[1] / "stored" / "format_1"
 def test_format_1_selection(tmp_path):
     result = catsieve.open(STORED / "selection")
     # Its prior is learnt again, so only its counts are as they were.
+    assert "learnt again from its counts" in result.warnings[0]
     table, counts = result.selection["rvs"].table(), pd.read_parquet(result.path / "counts")
     assert table[["n", "k"]].to_numpy().tolist() == counts[["n", "k_rvs"]].to_numpy().tolist()
     assert table.equals(result.selection["rvs"].with_prior("hierarchical").table())
@@ -50,8 +52,15 @@ def pinned_cases():
 @pytest.mark.parametrize(("folder", "pinned"), list(pinned_cases()))
 def test_a_result_gives_the_numbers_that_its_own_release_gave(folder, pinned):
     result = catsieve.open(folder)
+    is_learnt_again = folder.parts[-2:] == ("format_2", "learnt")
+    assert any("learnt again" in warning for warning in result.warnings) == is_learnt_again
     for name, columns in pinned.get("selection", {}).items():
         table = result.selection[name].table()
+        estimator = result.selection[name].cells.estimator
+        if is_learnt_again:
+            assert table.equals(result.selection[name].with_prior("hierarchical").table())
+            columns = {column: columns[column] for column in "nk"}
+        table["weight"] = estimator.weights(estimator.cube.shard(0).keys)
         for column, values in columns.items():
             assert table[column].tolist() == pytest.approx(values, rel=1e-9), column
     if "parameters" in pinned:
@@ -60,6 +69,14 @@ def test_a_result_gives_the_numbers_that_its_own_release_gave(folder, pinned):
         weights = pd.read_parquet(result.sweights.path)
         assert weights["sw_signal"].sum() == pytest.approx(pinned["weights"])
     assert str(folder) in result.summary()
+
+
+def test_stored_cells_keep_their_numbers_whatever_becomes_of_the_model(monkeypatch):
+    monkeypatch.delattr(model.Model, "posteriors")
+    folder = STORED.parent / "format_3"
+    pinned = json.loads((folder / "numbers.json").read_text())["learnt"]["selection"]["rvs"]
+    table = catsieve.open(folder / "learnt").subsample("rvs").table()
+    assert table["mean"].tolist() == pinned["mean"]
 
 
 def edited(name, folder, edit):

@@ -166,6 +166,6 @@ def test_merges_and_a_learnt_prior_are_not_done_again(tmp_path, monkeypatch):
         patch.setattr(folder.Folder, "publish", Mock(side_effect=KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             catsieve.run(job, workers=0)
-    for work in ("_merge", "_learn"):
-        monkeypatch.setattr(f"catsieve.selection.run.{work}", Mock(side_effect=AssertionError))
+    for work in ("run._merge", "priors._learn"):
+        monkeypatch.setattr(f"catsieve.selection.{work}", Mock(side_effect=AssertionError))
     assert catsieve.run(job, workers=0).subsample().table()["n"].tolist() == [100] * 4

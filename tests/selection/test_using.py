@@ -4,7 +4,7 @@ import astropy.units as u
 import numpy as np
 import pandas as pd
 import pytest
-from bench import skies
+from bench import corrections, skies
 from bench.skies import counted, sky
 from helpers import write
 from scipy.special import expit
@@ -13,6 +13,7 @@ import catsieve
 from catsieve import JobError
 from catsieve.cube.axes import Bins
 from catsieve.cube.grid import Grid
+from catsieve.cube.noise import Noise
 from catsieve.selection.validation import Validation
 
 BINS = Grid(None, (Bins("g", tuple(range(11))),))
@@ -33,7 +34,9 @@ def test_under_a_fixed_prior_a_weight_is_n_over_k_and_the_rest_is_unreachable(ca
     np.testing.assert_array_equal(sf.weight(g=[0, 1, 2, 3, -1]), [5, 1, 6, np.nan, np.nan])
     table = sf.correct(by=[1, 3, 1, 1, 1, 1, 1, None, 1], edges=[0, 2, 4], g=[0, 0, *[1] * 6, 50])
     assert table[["rows", "count"]].to_numpy().tolist() == [[6, 10], [1, 5]]
-    assert table.attrs == {"unreachable": pytest.approx(0.2), "unweighted": 1}
+    assert table.attrs["unreachable"] == pytest.approx(0.2)
+    assert table.attrs["unweighted"] == 1
+    assert table["effective_rows"].tolist() == pytest.approx([10**2 / (5**2 + 5), 1])
     assert "20% of the parent" in caplog.text
 
 
@@ -74,10 +77,80 @@ def test_the_doubt_adds_for_new_rows_and_subtracts_for_the_counted_ones(is_count
     assert 0.85 <= rms(pulls) <= 1.15
 
 
+@pytest.mark.parametrize("kind", ["smooth", "stepped"])
+def test_weights_follow_the_function_within_a_bin_and_keep_its_total(kind, tmp_path):
+    rows = corrections.sources(kind, 300_000, np.random.default_rng(0))
+    sf = corrections.function_from(rows, tmp_path)
+    found = rows[rows["found"]]
+    weights = sf.weight(corrections.coordinates(found), g=found["g"])
+    for bins, tolerance in ((8, 0.02), (32, 0.05)):
+        edges = np.linspace(20, 24, bins + 1)
+        truth, _ = np.histogram(rows["g"], edges)
+        np.testing.assert_allclose(
+            np.histogram(found["g"], edges, weights=weights)[0], truth, tolerance
+        )
+        np.testing.assert_allclose(
+            corrections.corrected(sf, rows, "g", edges)["count"], truth, tolerance
+        )
+    for function in (sf, sf.rebin(g=2)):
+        smooth = function.query(corrections.coordinates(rows), g=rows["g"], interpolate=True)
+        assert smooth.sum() == pytest.approx(len(found), rel=0.015)
+
+
+def test_on_an_axis_of_whole_numbers_a_weight_has_no_slope(run):
+    visits = np.repeat(np.arange(6), 5_000)
+    seen = np.random.default_rng(0).random(len(visits)) < expit(visits - 4)
+    selection = {"axes": {"v": {"range": [0, 6], "step": 1}}, "subsamples": {"s": "seen"}}
+    sf = run({"v": visits, "seen": seen}, selection=selection | {"prior": "uniform"}).subsample()
+    np.testing.assert_allclose(np.bincount(visits[seen], sf.weight(v=visits[seen])), 5_000)
+
+
+@pytest.mark.parametrize("sources", [300, 30_000])
+def test_corrected_counts_cover_with_few_or_many_injections(sources):
+    pulls = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        rates = expit(2 - 0.4 * np.arange(10))
+        sf = counted(BINS, np.full(10, 300), rng.binomial(300, rates))
+        g = rng.integers(0, 10, sources)
+        found = g[rng.random(sources) < rates[g]]
+        table = sf.correct(by=found, edges=np.arange(0, 11, 2), g=found)
+        pulls += list((table["count"] - np.bincount(g // 2)) / table["error"])
+    assert 0.62 <= np.mean(np.abs(pulls) < 1) <= 0.78
+
+
+def test_correct_assumes_that_rows_were_counted_only_if_they_are_all_there():
+    sf = counted(BINS, np.array([400, 400]), np.array([40, 80]), prior=(1, 1))
+
+    def corrected(first, second, **options):
+        g = np.repeat([0, 1], [first, second])
+        return sf.correct(by=g, edges=[0, 2], g=g, **options)
+
+    assert corrected(40, 80).attrs["counted"]
+    unsaid, own, new = (corrected(20, 40, counted=said) for said in (None, True, False))
+    assert not unsaid.attrs["counted"]
+    assert own["count"].item() == unsaid["count"].item() == 400
+    assert new["count"].item() == pytest.approx(20 * 401 / 41 + 40 * 401 / 81)
+    assert own["error"].item() < new["error"].item() < unsaid["error"].item()
+    with pytest.raises(JobError, match="more of them than it counted"):
+        corrected(50, 80, counted=True)
+
+
+@pytest.mark.parametrize("prior", [None, (1, 1)])
+def test_a_seed_names_one_draw_of_a_function_and_others_draw_apart(prior):
+    functions = [counted(*sky("turning", 5, 2, seed=seed)[:3], prior=prior) for seed in (0, 1)]
+    coords, g = functions[0].pixel_centres(), np.arange(192) % 10
+    whole, other = (sf.sample(coords, g=g, draws=200, seed=1) for sf in functions)
+    parts = [functions[0].sample(coords[at::7], g=g[at::7], draws=200, seed=1) for at in range(7)]
+    for at, part in enumerate(parts):
+        np.testing.assert_array_equal(part, whole[:, at::7])
+    assert abs(np.corrcoef(np.nansum(whole, axis=1), np.nansum(other, axis=1))[0, 1]) < 0.2
+
+
 def test_draws_have_each_cells_mean_and_about_its_variance():
     grid, n, k, _ = sky("striped", 3, order=2)
     estimator, keys = counted(grid, n, k).cells.estimator, np.arange(grid.size)
-    drawn = estimator.draw(keys, 400, np.random.default_rng(0))
+    drawn = estimator.draw(keys, Noise.seeded(0, 400))
     expected = estimator.describe(keys, None)
     assert rms(drawn.mean(axis=1) - expected["mean"]) < 0.01
     assert np.median(drawn.var(axis=1) / expected["variance"]) == pytest.approx(1, abs=0.25)

@@ -20,7 +20,7 @@ from catsieve.engine.engine import Engine
 from catsieve.engine.launch.placement import Cluster, Placement, Scheduler
 from catsieve.errors import JobError, quoted
 from catsieve.expression.tree import columns_of
-from catsieve.selection.beta import ONE_SIGMA
+from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection.dense import checked_level
 from catsieve.spec.base import listed
 from catsieve.spec.document import Document

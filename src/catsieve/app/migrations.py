@@ -25,9 +25,6 @@ def _from_1(content: Json) -> None:
         selection.setdefault("prior", "uniform")
     if "weight" in selection:
         selection["shapes"] = "shared"
-    if selection.get("prior") == "hierarchical":
-        # Its prior was of another kind. With none stored, one is learnt from the counts.
-        content["selection"] |= {"priors": {}, "prior_dominates": {}}
     if "independence" in job and sweights:
         job["independence"].setdefault("observable", sweights["observable"])
     for shape in _shapes(sweights.get("components", {})):
@@ -42,10 +39,23 @@ def _from_1(content: Json) -> None:
             ]
 
 
+def _from_2(content: Json) -> None:
+    """Drop a learnt prior, which was of another kind. With none stored, one is learnt anew."""
+    if content["job"].get("selection", {}).get("prior") != "hierarchical":
+        return
+    if content["selection"]["priors"]:
+        content["warnings"].append(
+            "this result's prior was learnt by an earlier release, and is learnt again from its "
+            "counts. The estimates differ from those that it gave then. Run the job again with "
+            "--overwrite to store them for good."
+        )
+    content["selection"] |= {"priors": {}, "prior_dominates": {}}
+
+
 def _shapes(components: Json) -> Iterator[Json]:
     for component in components.values():
         yield component
         yield from _shapes(component.get("parts", {}))
 
 
-_STEPS: dict[int, Callable[[Json], None]] = {1: _from_1}
+_STEPS: dict[int, Callable[[Json], None]] = {1: _from_1, 2: _from_2}

@@ -107,9 +107,17 @@ class Bins:
         edges = np.array(self.edges, np.float64)
         return edges[:-1] / 2 + edges[1:] / 2
 
+    @cached_property
+    def lows(self) -> NDArray[np.float64]:
+        return np.array(self.edges[:-1], np.float64)
+
+    @cached_property
+    def widths(self) -> NDArray[np.float64]:
+        return np.diff(np.array(self.edges, np.float64))
+
     @property
     def is_even(self) -> bool:
-        widths = np.diff(np.array(self.edges, np.float64))
+        widths = self.widths
         return bool(np.isfinite(widths).all() and np.allclose(widths, widths[0], 1e-9, 0))
 
     def __str__(self) -> str:

@@ -59,7 +59,7 @@ def compiled(function: _F, **options: Any) -> _F:
 
 def vectorised(function: _F) -> _F:
     """Compile a loop whose sums may be added in any order, so that several terms go at once."""
-    return compiled(function, fastmath={"reassoc", "contract", "nnan", "nsz"})
+    return compiled(function, fastmath={"reassoc", "contract", "nsz"})
 
 
 def inlined(function: _F) -> _F:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -41,16 +42,20 @@ class ShardedCube:
         self._held[index] = cube
         return cube
 
+    def parts(self, keys: Ints) -> list[tuple[int, slice]]:
+        """Return the shards that some sorted keys lie in, each with its run of them."""
+        bounds = [0, *np.searchsorted(keys, self.bounds[1:-1]).tolist(), len(keys)]
+        runs = enumerate(pairwise(bounds))
+        return [(index, slice(start, stop)) for index, (start, stop) in runs if start < stop]
+
     def gather(
         self, keys: Ints, answer: Callable[[int, Ints], dict[str, NDArray[Any]]]
     ) -> dict[str, NDArray[Any]]:
         """Return columns for any keys, given `answer` for the sorted keys of one shard."""
         order = None if np.all(keys[:-1] <= keys[1:]) else np.argsort(keys)
         ordered = keys if order is None else keys[order]
-        bounds = [0, *np.searchsorted(ordered, self.bounds[1:-1]), len(keys)]
         columns: dict[str, NDArray[Any]] = {}
-        for index in np.flatnonzero(np.diff(bounds)).tolist() or [0]:
-            part = slice(bounds[index], bounds[index + 1])
+        for index, part in self.parts(ordered) or [(0, slice(0))]:
             for name, column in answer(index, ordered[part]).items():
                 whole = columns.setdefault(name, np.zeros(len(keys), column.dtype))
                 whole[part if order is None else order[part]] = column

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 
 from catsieve.catalog.files import is_remote, without_table
 from catsieve.catalog.units import conflict
@@ -31,11 +32,18 @@ def added(first: CellMap, second: CellMap) -> CellMap:
             "the two read the same file, whose rows may be counted twice. To join two cuts on one "
             "catalog, run one job with `where: (one cut) OR (the other)`."
         )
+    ours, theirs = first.estimator, second.estimator
+    estimator = replace(
+        ours.on_cube(DerivedCube(first.grid, terms)),
+        doubts=[*ours.doubts, *theirs.doubts],
+        within={
+            name: ours.within[name] + theirs.within[name]
+            for name in ours.within.keys() & theirs.within.keys()
+        },
+    )
     return CellMap(
         first.name,
-        first.estimator.on(
-            DerivedCube(first.grid, terms), [*first.estimator.doubts, *second.estimator.doubts]
-        ),
+        estimator,
         first.counts and second.counts and first.counts + second.counts,
         second.units | first.units,
         first.origins | second.origins,

@@ -7,9 +7,9 @@ import numpy as np
 from catsieve.analysis.base import Analysis, Application, Binding, Stored
 from catsieve.analysis.page import Page, Verdict
 from catsieve.errors import UnknownNameError, suggestion
+from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection.adding import definition_of, origins_of
 from catsieve.selection.apply import ProbabilityAnnotator
-from catsieve.selection.beta import ONE_SIGMA
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.columns import WEIGHT_SUMS, stored_names
 from catsieve.selection.efficiency import WeightSums
@@ -88,7 +88,11 @@ class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
             lines.append(f"  Passing and failing rows are {apart}; the errors include the fit's")
 
         n = record.rows.used
-        last = "efficiency" if weighted else "rows where the prior dominates"
+        last = "rows where the prior dominates"
+        if weighted:
+            last = "efficiency"
+        elif section.prior == "hierarchical":
+            last = "unreachable"
         table = [["subsample", "n", "k", "k/n", last]]
         for name in section.subsamples:
             names = stored_names(name, weighted=weighted)
@@ -97,6 +101,8 @@ class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
                 figure = _efficiency(record, name)
             elif name in record.prior_dominates:
                 figure = f"{record.prior_dominates[name] / max(n, 1):.1%}"
+            elif name in record.priors:
+                figure = f"{record.priors[name].unreachable:.1%}"
             else:
                 figure = "-"
             table.append([name, f"{n:,}", f"{k:,}", f"{k / n:.4g}" if n else "-", figure])
@@ -112,12 +118,10 @@ class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
                 raise no_subsample(subsample, maps)
             maps = {subsample: maps[subsample]}
         verdicts, shown = [], chapters(maps) if record.rows.used else []
-        if stored.section.prior not in (None, "hierarchical"):
-            for name, rows in record.prior_dominates.items():
-                share = f"{rows / max(record.rows.used, 1):.1%} of the rows"
-                verdicts.append(
-                    Verdict("note", f"For {name}, {share} are in cells where the prior dominates.")
-                )
+        for name, rows in record.prior_dominates.items():
+            share = f"{rows / max(record.rows.used, 1):.1%} of the rows"
+            note = f"For {name}, {share} are in cells where the prior dominates."
+            verdicts.append(Verdict("note", note))
         if stored.section.prior and record.rows.used >= _ROWS_TO_VALIDATE:
             advice, figures = trust(maps)
             verdicts, shown = advice + verdicts, [*shown, figures]
@@ -127,8 +131,6 @@ class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
 def _prior_words(prior: Prior) -> str:
     if isinstance(prior, BetaPrior):
         return f"Beta({prior.alpha}, {prior.beta})"
-    if prior == "hierarchical":
-        return "hierarchical, so it is the cells around that dominate a sparse one"
     return prior
 
 

@@ -17,7 +17,7 @@ from catsieve.expression.values import NULL, Values, to_arrow
 from catsieve.selection.bind import bind_locator
 from catsieve.selection.estimators import STATUSES, Estimator
 from catsieve.selection.footprint import Footprint
-from catsieve.selection.interpolation import interpolated, logit_shifts
+from catsieve.selection.interpolation import interpolated, logit_shifts, weights_between
 from catsieve.selection.locator import Locator
 from catsieve.selection.spec import SelectionSection
 
@@ -83,12 +83,14 @@ class ProbabilityAnnotator(Annotator):
             is_cut = ~np.concatenate([rows.true(self.where) for rows in batches])
             keys[is_cut] = OUTSIDE
         cells, cell_of_row = np.unique(keys, return_inverse=True)
+        on_axes = self._values(batches)
         columns, counts = {}, []
         for name, estimator in self.estimators.items():
-            by_cell = estimator.describe_with_weights(cells, self.level)
+            by_cell = estimator.describe(cells, self.level)
             by_row = {column: values[cell_of_row] for column, values in by_cell.items()}
+            by_row["weight"] = weights_between(estimator, keys, on_axes)
             if self.interpolate:
-                by_row = interpolated(by_row, logit_shifts(estimator, keys, self._values(batches)))
+                by_row = interpolated(by_row, logit_shifts(estimator, keys, on_axes))
             by_row["status"][is_cut] = _STATUSES.index("cut")
             for suffix in _SUFFIXES:
                 values = by_row["mean" if suffix == "p" else suffix]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from catsieve.arrays import Ints
+from catsieve.cube.axes import Bins
 from catsieve.cube.grid import Grid
 from catsieve.cube.sharded import DerivedCube, Term
 from catsieve.selection import dense, regrid
@@ -59,7 +60,15 @@ class CellMap:
         """Return the sums on a coarser grid."""
         cube = DerivedCube(grid, [self.term(bins)])
         doubts = [doubt.onto(grid, bins) for doubt in self.estimator.doubts]
-        return replace(self, estimator=self.estimator.on(cube, doubts))
+        within = {}
+        for old, new_bins in zip(self.grid.axes, bins, strict=True):
+            if new_bins is not None and old.name in self.estimator.within:
+                new = grid.axes[grid.place_of(old.name)]
+                assert isinstance(old, Bins)
+                assert isinstance(new, Bins)
+                within[old.name] = self.estimator.within[old.name].merged(old, new, new_bins)
+        estimator = replace(self.estimator.on_cube(cube), doubts=doubts, within=within)
+        return replace(self, estimator=estimator)
 
     def only(self, *names: str, sky: bool = False) -> Self:
         """Return the map of these axes alone, and of the sky if that is kept."""

@@ -1,26 +1,27 @@
 """From a cube's sums to probabilities."""
 
+import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from catsieve.arrays import Floats, Ints
 from catsieve.cube.codes import MISSING, OUTSIDE
+from catsieve.cube.noise import Noise
 from catsieve.cube.sharded import ShardedCube
+from catsieve.cube.within import Within
 from catsieve.errors import JobError
-from catsieve.selection import beta, efficiency
+from catsieve.prior import beta
+from catsieve.prior.posteriors import Posteriors
+from catsieve.selection import efficiency
 from catsieve.selection.columns import WEIGHT_SUMS
 from catsieve.selection.doubt import ADDED, FitDoubt
 from catsieve.selection.spec import NO_POSTERIOR
-
-if TYPE_CHECKING:
-    from catsieve.selection.prior.counts import Counts
-    from catsieve.selection.prior.hierarchy import Hierarchy
 
 Columns = dict[str, NDArray[Any]]
 
@@ -44,6 +45,7 @@ class Estimator:
     cube: ShardedCube
     names: dict[str, str]
     doubts: Sequence[FitDoubt] = field(default=(), kw_only=True)  # of the fits behind its weights
+    within: Mapping[str, Within] = field(default_factory=dict, kw_only=True)  # by axis
 
     quantity: ClassVar[str] = "probability"  # what a figure calls the estimate
     has_counts: ClassVar[bool] = True
@@ -60,24 +62,21 @@ class Estimator:
         """Return n, k, mean, variance, low, high and status. With no level, no interval."""
         raise NotImplementedError
 
-    def describe_with_weights(self, keys: Ints, level: float) -> Columns:
-        return self.describe(keys, level) | {"weight": self.weights(keys)}
-
     def refuse_counting(self, action: str) -> None:
         """Raise unless the sums are plain counts of rows."""
 
     def refuse_summing(self, action: str) -> None:
         """Raise unless the sums of cells can be added."""
 
-    def on(self, cube: ShardedCube, doubts: Sequence[FitDoubt]) -> "Estimator":
+    def on_cube(self, cube: ShardedCube) -> "Estimator":
         """Return the same estimator for a derived cube, whose sums have the plain names."""
-        return replace(self, cube=cube, names={name: name for name in self.names}, doubts=doubts)
+        return replace(self, cube=cube, names={name: name for name in self.names})
 
     def prepared(self) -> "Estimator":
         """Return the estimator with any slow work done, so that no worker repeats it."""
         return self
 
-    def weights(self, keys: Ints) -> Floats:
+    def weights(self, keys: Ints, *, counted: bool = True) -> Floats:
         """Return how many parent rows a row of the subsample stands for."""
         mean = self.mean(keys)
         return 1 / np.where(mean > 0, mean, np.nan)
@@ -87,33 +86,46 @@ class Estimator:
         """The share of the parent that the weights of the whole subsample do not bring back."""
         return math.nan
 
-    def may_have_counted(self, keys: Ints, rows: Ints) -> bool:
-        """Say whether so many rows in these cells could be among the function's own successes."""
-        return False
+    @cached_property
+    def successes(self) -> int | None:
+        """How many there are in all, or None if they are no plain count of rows."""
+        return None
 
-    def relative_errors(self, keys: Ints, draws: int, random: np.random.Generator) -> Floats:
+    def relative_errors(self, keys: Ints, noise: Noise) -> Floats:
         """Return draws of δp/p at distinct, sorted keys, as keys by draws."""
         spread = np.sqrt(self.describe(keys, None)["variance"]) * self.weights(keys)
-        return spread[:, None] * random.standard_normal((len(keys), draws))
+        return spread[:, None] * noise.normal(keys)
 
     def posterior(self, keys: Ints) -> tuple[Floats, Floats]:
         self.refuse_counting("a posterior")
         raise NotImplementedError
 
-    def draw(self, keys: Ints, draws: int, random: np.random.Generator) -> Floats:
+    def draw(self, keys: Ints, noise: Noise) -> Floats:
         """Return draws of the function at distinct, sorted keys, as keys by draws."""
+        self.refuse_counting("a posterior")
+        return self._draw(keys, noise.of(self._identity))
+
+    def _draw(self, keys: Ints, noise: Noise) -> Floats:
         alpha, beta = self.posterior(keys)
-        known, drawn = ~np.isnan(alpha), np.full((len(keys), draws), np.nan)
-        drawn[known] = random.beta(alpha[known], beta[known], (draws, known.sum())).T
-        return drawn
+        return noise.beta(keys, alpha[:, None], beta[:, None])
+
+    @cached_property
+    def _identity(self) -> str:
+        """A digest of the sums, so that different functions draw apart under one seed."""
+        digests = {name: hashlib.blake2b() for name in ("cell", *self.names)}
+        for shard in self.cube:
+            digests["cell"].update(shard.keys.tobytes())
+            for name, stored in self.names.items():
+                digests[name].update(shard.sums[stored].tobytes())
+        return " ".join([type(self).__name__, *(d.hexdigest() for d in digests.values())])
 
 
 @dataclass(frozen=True)
 class Bayesian(Estimator):
     """An estimator that gives each cell a Beta posterior."""
 
-    def _posteriors(self, shard: int, keys: Ints, n: Ints, k: Ints) -> Columns:
-        """Return `alpha`, `beta` and `weight` for sorted keys of one shard; NaN if unknown."""
+    def _posteriors(self, shard: int, keys: Ints, n: Ints, k: Ints) -> Posteriors:
+        """Return those of sorted keys of one shard."""
         raise NotImplementedError
 
     def _interval(self, a: Floats, b: Floats, level: float) -> tuple[Floats, Floats]:
@@ -124,7 +136,7 @@ class Bayesian(Estimator):
 
         def answer(shard: int, part: Ints) -> Columns:
             n, k = self.cube.shard(shard).at(part, [self.names["n"], self.names["k"]]).values()
-            columns = {"n": n, "k": k} | self._posteriors(shard, part, n, k)
+            columns = {"n": n, "k": k} | vars(self._posteriors(shard, part, n, k))
             return {name: columns[name] for name in names}
 
         return list(self.cube.gather(keys, answer).values())
@@ -136,8 +148,8 @@ class Bayesian(Estimator):
     def mean(self, keys: Ints) -> Floats:
         return beta.mean(*self.posterior(keys))
 
-    def weights(self, keys: Ints) -> Floats:
-        return self._columns(keys, "weight")[0]
+    def weights(self, keys: Ints, *, counted: bool = True) -> Floats:
+        return self._columns(keys, "weight" if counted else "new_weight")[0]
 
     @cached_property
     def unreachable(self) -> float:
@@ -148,19 +160,15 @@ class Bayesian(Estimator):
             recovered += np.sum(k[k > 0] * self.weights(shard.keys[k > 0]))
         return float(max(1 - recovered / parent, 0)) if parent else math.nan
 
-    def may_have_counted(self, keys: Ints, rows: Ints) -> bool:
-        # A few rows on a border may have changed cell, as between a Gaia id and its position.
-        return bool(np.maximum(rows - self.sums(keys)["k"], 0).sum() <= 1e-3 * rows.sum())
+    @cached_property
+    def successes(self) -> int:
+        return sum(int(shard.sums[self.names["k"]].sum()) for shard in self.cube)
 
-    def relative_errors(self, keys: Ints, draws: int, random: np.random.Generator) -> Floats:
-        return self.draw(keys, draws, random) / self.mean(keys)[:, None] - 1
+    def relative_errors(self, keys: Ints, noise: Noise) -> Floats:
+        return self.draw(keys, noise) / self.mean(keys)[:, None] - 1
 
     def describe(self, keys: Ints, level: float | None) -> Columns:
-        return self._described(keys, level, *self._columns(keys, "n", "k", "alpha", "beta"))
-
-    def _described(
-        self, keys: Ints, level: float | None, n: Ints, k: Ints, a: Floats, b: Floats
-    ) -> Columns:
+        n, k, a, b = self._columns(keys, "n", "k", "alpha", "beta")
         low, high = self._interval(a, b, level) if level else _unknown(keys)
         return {
             "n": n,
@@ -172,81 +180,14 @@ class Bayesian(Estimator):
             "status": _status(keys, n == 0),
         }
 
-    def describe_with_weights(self, keys: Ints, level: float) -> Columns:
-        n, k, a, b, weight = self._columns(keys, "n", "k", "alpha", "beta", "weight")
-        return self._described(keys, level, n, k, a, b) | {"weight": weight}
-
-    def pull(self, shard: int) -> beta.Pull:
-        """Return the prior's pull on a shard."""
-        cube = self.cube.shard(shard)
-        n, k = cube.sums[self.names["n"]], cube.sums[self.names["k"]]
-        columns = self._posteriors(shard, cube.keys, n, k)
-        return beta.Pull.of(n, columns["alpha"], columns["beta"])
-
-
-def _under_fixed_prior(n: Ints, k: Ints, alpha: float, beta: float) -> Columns:
-    informed = np.where(n > 0, 1.0, np.nan)
-    a, b = k + informed * alpha, n - k + informed * beta
-    # n/k brings back a cell's rows exactly. A row of another sample may lie where k is 0.
-    return {"alpha": a, "beta": b, "weight": np.where(k > 0, n / np.maximum(k, 1), (a + b) / a)}
-
 
 @dataclass(frozen=True)
 class FixedPrior(Bayesian):
     alpha: float
     beta: float
 
-    def _posteriors(self, shard: int, keys: Ints, n: Ints, k: Ints) -> Columns:
-        return _under_fixed_prior(n, k, self.alpha, self.beta)
-
-
-def _learn(counts: "Counts") -> "Hierarchy | None":
-    from catsieve.selection.prior.learn import learn
-
-    return learn(counts)
-
-
-@dataclass(frozen=True)
-class LearntPrior(Bayesian):
-    """The hierarchical prior. With nothing to learn from, it is the uniform one."""
-
-    obtain: "Callable[[Counts], Hierarchy | None]" = _learn
-
-    fills_empty_cells = True
-
-    @cached_property
-    def hierarchy(self) -> "Hierarchy | None":
-        from catsieve.selection.prior.counts import Counts
-
-        return self.obtain(Counts(self.cube, self.names["k"]))
-
-    def prepared(self) -> Estimator:
-        if self.obtain is _learn:
-            _ = self.hierarchy
-        return self
-
-    def on(self, cube: ShardedCube, doubts: Sequence[FitDoubt]) -> "Estimator":
-        return LearntPrior(cube, {name: name for name in self.names})
-
-    def _posteriors(self, shard: int, keys: Ints, n: Ints, k: Ints) -> Columns:
-        if self.hierarchy is None or not len(keys):
-            return _under_fixed_prior(n, k, *beta.FIXED_PRIORS["uniform"])
-        return vars(self.hierarchy.posteriors(shard, keys, n, k))
-
-    def _interval(self, a: Floats, b: Floats, level: float) -> tuple[Floats, Floats]:
-        from catsieve.selection.prior import quantiles
-
-        return quantiles.interval(a, b, level)
-
-    def draw(self, keys: Ints, draws: int, random: np.random.Generator) -> Floats:
-        if self.hierarchy is None or not len(keys):
-            return super().draw(keys, draws, random)
-        n, k, outliers = self._columns(keys, "n", "k", "outlier")
-        known, drawn = ~np.isnan(outliers), np.full((len(keys), draws), np.nan)
-        counts = self.hierarchy.counts
-        cells = counts.cells(counts.whole_sky, keys[known], n[known], k[known])
-        drawn[known] = self.hierarchy.draw(cells, outliers[known], draws, random)
-        return drawn
+    def _posteriors(self, shard: int, keys: Ints, n: Ints, k: Ints) -> Posteriors:
+        return Posteriors.under_fixed_prior(n, k, self.alpha, self.beta)
 
 
 @dataclass(frozen=True)
@@ -304,10 +245,3 @@ class Tabulated(Estimator):
 
     def refuse_summing(self, action: str) -> None:
         self.refuse_counting(action)
-
-
-def bayesian(
-    cube: ShardedCube, names: dict[str, str], prior: tuple[float, float] | None
-) -> Bayesian:
-    """Return the estimator for a fixed prior's α and β, or with None the hierarchical one."""
-    return FixedPrior(cube, names, *prior) if prior else LearntPrior(cube, names)

@@ -11,15 +11,16 @@ from catsieve.binding.arguments import in_unit
 from catsieve.cube.axes import Bins
 from catsieve.cube.codes import OUTSIDE
 from catsieve.cube.grid import Grid
+from catsieve.cube.noise import Noise
 from catsieve.drawing.style import Colours
 from catsieve.errors import JobError
+from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection import dense, regrid
 from catsieve.selection.adding import added
-from catsieve.selection.beta import ONE_SIGMA
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.correction import corrected
-from catsieve.selection.estimators import bayesian
-from catsieve.selection.interpolation import described_between
+from catsieve.selection.interpolation import described_between, weights_between
+from catsieve.selection.learnt import bayesian
 from catsieve.selection.points import Located, is_beyond, locate_points
 from catsieve.selection.ratio import RatioMap
 from catsieve.selection.spec import PriorChoice, prior_shapes
@@ -130,13 +131,16 @@ class SelectionFunction:
             return self.cells.frame(described_between(estimator, points.keys, points.values, level))
         return self.cells.frame(estimator.describe(points.keys, level))
 
-    def weight(self, coords: Any = None, /, **axes: Any) -> Any:
+    def weight(self, coords: Any = None, /, *, counted: bool = True, **axes: Any) -> Any:
         """Return how many rows of the parent a row of the subsample stands for.
 
         This is not 1/p. A chosen row has raised its own p, so Σ 1/p falls short of the parent.
+        A weight follows the function within its bin, and the cell keeps its total in the mean.
 
         Args:
             coords: The positions of rows of the subsample.
+            counted: Whether the function was counted from these rows. It was not, if they are
+                real sources and it is from injected ones.
             **axes: Their values on each axis.
 
         Returns:
@@ -146,10 +150,18 @@ class SelectionFunction:
         8.0
         """
         points = self._locate(coords, axes)
-        return self.cells.estimator.weights(points.keys).reshape(points.shape)[()]
+        weights = weights_between(self.cells.estimator, points.keys, points.values, counted=counted)
+        return weights.reshape(points.shape)[()]
 
     def correct(
-        self, coords: Any = None, /, *, by: Any, edges: Sequence[float], **axes: Any
+        self,
+        coords: Any = None,
+        /,
+        *,
+        by: Any,
+        edges: Sequence[float],
+        counted: bool | None = None,
+        **axes: Any,
     ) -> "pd.DataFrame":
         """Return the parent's histogram of a variable, from the rows of the subsample.
 
@@ -157,11 +169,14 @@ class SelectionFunction:
             coords: The positions of the subsample's rows.
             by: Their values of the variable, which need not be an axis.
             edges: Those of the histogram's bins, each of which is `[low, high)`.
+            counted: Whether the rows are among those that the function was counted from. Left out,
+                that is assumed only if they are exactly those. The errors then allow for both.
             **axes: Their values on each axis.
 
         Returns:
-            A row for each bin: `low`, `high`, the subsample's `rows`, the corrected `count`, and
-            its `error`, from both the sampling and the doubt about the function. Its
+            A row for each bin: `low`, `high`, the subsample's `rows`, the corrected `count`, its
+            `error`, from both the sampling and the function's uncertainty, and `effective_rows`,
+            the number of equally weighted rows that would be as precise. Its
             `attrs["unreachable"]` is the share of the parent that no weight brings back, and
             `attrs["unweighted"]` the number of rows that were left out for having no weight.
 
@@ -178,7 +193,8 @@ class SelectionFunction:
         section = Document.of({"edges": np.asarray(edges)}, "correct").validate(AxisSection)
         axis, points = Bins("by", section.edges or ()), self._locate(coords, axes, by)
         axis.check(points.values[-1])
-        return corrected(self.cells.estimator, points.keys, axis, points.values[-1])
+        *values, by_values = points.values
+        return corrected(self.cells.estimator, points.keys, values, axis, by_values, counted)
 
     def validate(self, *, seed: Any = 0) -> "pd.DataFrame":
         """Score this order and the five below it, under each prior, on held-out counts.
@@ -220,8 +236,9 @@ class SelectionFunction:
     ) -> Floats:
         """Return draws of the whole function, at each point.
 
-        Points in one cell share a draw. Under the hierarchical prior, cells also move together as
-        far as they were learnt together, so a sum over many cells scatters as it should.
+        A seed names one draw of the whole function, whichever points are asked for, and different
+        functions draw apart. Points in one cell share a draw. Under the hierarchical prior, cells
+        also move together as far as they were learnt together, so that sums scatter as they should.
 
         Args:
             coords: The positions.
@@ -237,7 +254,7 @@ class SelectionFunction:
         """
         points = self._locate(coords, axes)
         cells, cell_of_point = np.unique(points.keys, return_inverse=True)
-        drawn = self.cells.estimator.draw(cells, draws, np.random.default_rng(seed))
+        drawn = self.cells.estimator.draw(cells, Noise.seeded(seed, draws).of(self.name))
         return drawn.T[:, cell_of_point].reshape(draws, *points.shape)
 
     def table(self, *, level: float = ONE_SIGMA) -> "pd.DataFrame":
@@ -288,9 +305,10 @@ class SelectionFunction:
         estimator.refuse_counting("a prior")
         choice = Document.of({"prior": prior}, "with_prior").validate(PriorChoice)
         shapes = prior_shapes(choice.prior)
-        return SelectionFunction(
-            replace(self.cells, estimator=bayesian(estimator.cube, estimator.names, shapes))
+        changed = replace(
+            bayesian(estimator.cube, estimator.names, shapes), within=estimator.within
         )
+        return SelectionFunction(replace(self.cells, estimator=changed))
 
     def with_order(self, order: int) -> "SelectionFunction":
         """Sum the counts into coarser pixels.

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from catsieve.arrays import Ints
+from catsieve.cube.axes import Bins
 from catsieve.cube.codes import MISSING, OUTSIDE
 from catsieve.cube.sparse import Accumulator
+from catsieve.cube.within import BinMoments, Within, is_measured
 from catsieve.engine.reduction import Partial, Reduction, Tally
 from catsieve.expression.tree import Expression, Rows
 from catsieve.selection import doubt, shards
@@ -28,6 +30,7 @@ class Counted(Partial):
     files: list[str]
     outlines: list[shards.Outline]  # of each chunk's cube
     loading_outlines: list[shards.Outline]  # and of its loadings, if it has any
+    within: dict[str, dict[str, Within]]  # by subsample and axis
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Count(Reduction[Counted]):
     weight: Expression | None
     weightings: Mapping[str, Weighting]  # by subsample, if the weight is made from sWeights
     staging: Staging
+    measured_every: int  # one row in so many gives its place within its bins
 
     partial_type = Counted
 
@@ -63,10 +67,17 @@ class Count(Reduction[Counted]):
             left.files + right.files,
             left.outlines + right.outlines,
             left.loading_outlines + right.loading_outlines,
+            {name: _added(left.within[name], right.within[name]) for name in left.within},
         )
 
     def files(self, sums: Counted) -> list[str]:
         return sums.files
+
+
+def _added(left: Mapping[str, Within], right: Mapping[str, Within]) -> dict[str, Within]:
+    return {**left, **right} | {
+        axis: left[axis] + right[axis] for axis in left.keys() & right.keys()
+    }
 
 
 class _Counting:
@@ -79,6 +90,7 @@ class _Counting:
         if weighted:
             dtypes |= {names[kind]: np.float64 for names in self._names for kind in WEIGHT_SUMS}
         self._cells = Accumulator(dtypes, count.locator.grid.size)
+        self._within: dict[str, dict[str, Within]] = {s.name: {} for s in count.subsamples}
         self._loadings = {
             name: [weighting.influence.layout.nothing()] * len(doubt.SIDES)
             for name, weighting in count.weightings.items()
@@ -95,8 +107,27 @@ class _Counting:
         keys = count.locator.keys(rows)
         if count.weight:
             keys = self._weigh(rows, keys, amounts)
+        else:
+            self._measure(rows, keys, amounts)
         # The codes for rows with no cell are counted like cells, which spares a branch.
         self._cells.add(keys, amounts)
+
+    def _measure(self, rows: Rows, keys: Ints, amounts: Mapping[str, NDArray[Any]]) -> None:
+        """Sum where some of the rows lie within their bins."""
+        count, grid = self._count, self._count.locator.grid
+        picked = np.arange(0, len(keys), count.measured_every)
+        picked = picked[keys[picked] >= 0]
+        _, bins_by_axis = grid.split(keys[picked])
+        for axis, expression, bins in zip(grid.axes, count.locator.axes, bins_by_axis, strict=True):
+            if not (isinstance(axis, Bins) and len(picked) and is_measured(axis)):
+                continue
+            values = rows[expression].take(picked).floats()
+            parent = BinMoments.of(axis, bins, values)
+            for subsample, names in zip(count.subsamples, self._names, strict=True):
+                is_chosen = amounts[names["k"]][picked]
+                chosen = BinMoments.of(axis, bins[is_chosen], values[is_chosen])
+                more = {axis.name: Within(parent, chosen)}
+                self._within[subsample.name] = _added(self._within[subsample.name], more)
 
     def _weigh(self, rows: Rows, keys: Ints, amounts: dict[str, NDArray[Any]]) -> Ints:
         """Add the weights to `amounts`. Return the keys, with no cell for a weightless row."""
@@ -145,4 +176,5 @@ class _Counting:
             [staging.name_of(path) for path in files],
             [shards.spill(cube, staging, shards.FOLDER, self._chunk)],
             loading_outlines,
+            self._within,
         )

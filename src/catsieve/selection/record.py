@@ -1,5 +1,8 @@
 """The `selection` part of a stored result."""
 
+from pydantic import Field
+
+from catsieve.cube.within import Within
 from catsieve.storage.record import CheckedFile, Record, RowCounts
 from catsieve.sweights.loadings import Layout
 
@@ -32,6 +35,15 @@ class EfficiencyRecord(Record):
     unphysical_cells: int
 
 
+class PriorRecord(Record):
+    """A learnt prior."""
+
+    model: CheckedFile
+    posteriors: list[ShardRecord]  # of the occupied cells, for each shard of the counts
+    weight_cap: float | None  # None if the weights need none
+    unreachable: float
+
+
 class SelectionRecord(Record):
     rows: RowCounts
     totals: dict[str, int | float]  # of each sum of the cube
@@ -39,8 +51,9 @@ class SelectionRecord(Record):
     units: dict[str, str]  # of the axes whose files state one
     lists: dict[str, IdListRecord]  # this and the last two are by subsample
     shards: list[ShardRecord]
-    priors: dict[str, CheckedFile]
-    prior_dominates: dict[str, int]  # the rows in cells where it does
+    priors: dict[str, PriorRecord]
+    prior_dominates: dict[str, int]  # the rows in cells where a fixed prior does
+    within: dict[str, dict[str, Within]] = Field(default_factory=dict)  # by subsample and axis
     footprint: CheckedFile | None = None
     loadings: LoadingsRecord | None = None
     efficiencies: dict[str, EfficiencyRecord] | None = None  # by subsample; format 1 has none

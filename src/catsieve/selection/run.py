@@ -11,19 +11,25 @@ from catsieve.catalog.files import File
 from catsieve.engine.checkpoints import Memo
 from catsieve.engine.reduction import Totals
 from catsieve.expression.tree import Expression
+from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection import doubt, shards
-from catsieve.selection.beta import ONE_SIGMA, Pull
 from catsieve.selection.bind import bind_locator
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.columns import stored_names
 from catsieve.selection.estimators import STATUSES, Estimator
 from catsieve.selection.footprint import bind_footprint
 from catsieve.selection.passes import Count, Counted
-from catsieve.selection.record import EfficiencyRecord, LoadingsRecord, SelectionRecord, ShardRecord
+from catsieve.selection.priors import Pull, learn_and_store
+from catsieve.selection.record import (
+    EfficiencyRecord,
+    LoadingsRecord,
+    PriorRecord,
+    SelectionRecord,
+    ShardRecord,
+)
 from catsieve.selection.spec import SelectionSection, prior_shapes
-from catsieve.selection.store import StoredCube, learnt_estimator, stored_estimators
+from catsieve.selection.store import StoredCube, stored_estimators
 from catsieve.selection.subsamples import Subsample, bind_subsample
-from catsieve.storage.record import CheckedFile
 from catsieve.storage.staging import Staging
 from catsieve.sweights.fitting import JobFits
 from catsieve.sweights.histograms import BinnedVariable
@@ -31,6 +37,7 @@ from catsieve.sweights.run import Assumption, Condition, SWeightsWork
 from catsieve.sweights.weighting import Weighting
 
 _MANY_IDS, _MANY_IDS_SHARE = 5, 0.02  # that a parent lacks
+_MEASURED_ROWS = 2_000_000  # the most whose places within their bins are summed
 
 
 class SelectionWork(Work[SelectionRecord]):
@@ -106,7 +113,15 @@ class SelectionWork(Work[SelectionRecord]):
         if self._has_sweights and self._weight and (fits := run.earlier.get(JobFits)):
             for name in self._section.subsamples:
                 weightings[name] = Weighting.of(self._weight, fits.by_side.get(name, fits.main))
-        count = Count(self._where, self._locator, subsamples, self._weight, weightings, run.staging)
+        count = Count(
+            self._where,
+            self._locator,
+            subsamples,
+            self._weight,
+            weightings,
+            run.staging,
+            run.catalog.rows // _MEASURED_ROWS + 1,
+        )
 
         def finish(totals: Totals) -> SelectionRecord:
             record = self._finish(run, subsamples, totals[count])
@@ -142,23 +157,25 @@ class SelectionWork(Work[SelectionRecord]):
         merged = run.engine.each("Merging", merge, shards.plan(counted.outlines, grid))
         entries = [entry for entry, _ in merged]
         pulls = {name: sum((by_name[name] for _, by_name in merged), Pull()) for name in fixed}
-        priors: dict[str, CheckedFile] = {}
+        predicted = {name: pull.predicted for name, pull in pulls.items()}
+        priors: dict[str, PriorRecord] = {}
         if section.prior == "hierarchical":
             cube = StoredCube(grid, run.staging.result, entries)
             for name in section.subsamples:
                 with run.engine.timed("Learning the prior"):
-                    file, pulls[name] = _learn_once(run, cube, name)
-                priors |= {name: file} if file else {}
+                    learnt = learn_and_store(run, cube, name)
+                if learnt:
+                    priors[name], predicted[name] = learnt
 
         if not counted.rows.used:
             run.warnings.append("no row lies in the grid. Check `where` and the axes.")
-        for name, pull in pulls.items():
+        for name, total in predicted.items():
             k = counted.totals[stored_names(name, weighted=False)["k"]]
-            if _is_far(pull.predicted, counted.rows.used, k):
+            if _is_far(total, counted.rows.used, k):
                 mend = "Leave `prior` out, so that it is learnt. " if fixed else ""
                 mend += "`catsieve report` scores other orders and priors."
                 run.warnings.append(
-                    f'the probabilities of "{name}" sum to {pull.predicted:,.0f} over the parent, '
+                    f'the probabilities of "{name}" sum to {total:,.0f} over the parent, '
                     f"where there are {k:,}: the prior pulls on cells of few rows. {mend}"
                 )
         records = {s.name: s.record(run.staging, len(counted.outlines)) for s in subsamples}
@@ -182,13 +199,13 @@ class SelectionWork(Work[SelectionRecord]):
             shards=entries,
             priors=priors,
             prior_dominates={name: pull.dominated for name, pull in pulls.items()},
+            within=counted.within,
             efficiencies={},
             footprint=footprint,
         )
 
 
 _Merged = tuple[ShardRecord, dict[str, Pull]]
-_Learnt = tuple[CheckedFile | None, Pull]
 
 
 def _merge_once(
@@ -196,11 +213,6 @@ def _merge_once(
 ) -> _Merged:
     merge = partial(_merge, memo.staging, priors, shard)
     return memo(f"shard-{shard.index}", _Merged, merge, lambda merged: merged[:1])
-
-
-def _learn_once(run: Run, cube: StoredCube, name: str) -> _Learnt:
-    learn, memo = partial(_learn, run, cube, name), run.engine.checkpoints.memo
-    return memo(f"prior-{name}", _Learnt, learn, lambda learnt: filter(None, learnt[:1]))
 
 
 def _merge(
@@ -211,7 +223,7 @@ def _merge(
     pulls = {}
     for name, (alpha, beta) in priors.items():
         n, k = (cube.sums[stored] for stored in stored_names(name, weighted=False).values())
-        pulls[name] = Pull.of(n, k + alpha, n - k + beta)
+        pulls[name] = Pull.of(n, k, alpha, beta)
     return entry, pulls
 
 
@@ -233,18 +245,3 @@ def _is_far(predicted: float, n: int, k: float) -> bool:
     """Say whether the miss is past both 3σ and a twentieth of the rarer outcome."""
     rarer = min(k, n - k) + 1
     return abs(predicted - k) > max(3 * math.sqrt(rarer), rarer / 20)
-
-
-def _learn(run: Run, cube: StoredCube, name: str) -> tuple[CheckedFile | None, Pull]:
-    """Store a subsample's hierarchical prior, and return its file and its pull."""
-    from catsieve.selection.prior.counts import Counts
-    from catsieve.selection.prior.learn import learn
-
-    # One shard is done sooner here than sent away.
-    each = map if len(cube) == 1 else partial(run.engine.each, "Learning the prior")
-    learnt = learn(Counts(cube, stored_names(name, weighted=False)["k"]), each)
-    file = None
-    if learnt:
-        run.staging.make("priors")
-        file = run.staging.store(f"priors/{name}.npz", learnt.to_bytes())
-    return file, sum(each(learnt_estimator(cube, name, file).pull, range(len(cube))), Pull())

@@ -95,8 +95,12 @@ def merge(staging: Staging, folder: str, shard: Shard) -> tuple[ShardRecord, Cub
             cube = Cube.from_arrow(pa.ipc.open_file(file).read_all())
         parts.append(cube.between(shard.start, shard.stop))
     cube = Cube.total(parts)
-    stored = staging.store(f"{folder}/part-{shard.index:06}.parquet", encode(cube))
-    return ShardRecord(**stored.model_dump(), start=shard.start, cells=len(cube)), cube
+    return store(staging, folder, shard.index, shard.start, cube), cube
+
+
+def store(staging: Staging, folder: str, index: int, start: int, cube: Cube) -> ShardRecord:
+    stored = staging.store(f"{folder}/part-{index:06}.parquet", encode(cube))
+    return ShardRecord(**stored.model_dump(), start=start, cells=len(cube))
 
 
 def encode(cube: Cube) -> pa.Buffer:

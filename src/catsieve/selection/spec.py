@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 from catsieve.cube.grid import Grid, refuse_large
 from catsieve.cube.sky import Sky
 from catsieve.expression.sphere import GAIA_ORDER
-from catsieve.selection.beta import FIXED_PRIORS
+from catsieve.prior.beta import FIXED_PRIORS
 from catsieve.selection.columns import WEIGHT_SUMS
 from catsieve.spec.axis import AxisSection
 from catsieve.spec.base import (
@@ -27,7 +27,7 @@ from catsieve.spec.read import ReadSection
 
 # A table of results has these columns, and `estimate` has these arguments.
 _TAKEN = ("n", "k", "mean", "variance", "low", "high", "status", *WEIGHT_SUMS)
-_ARGUMENTS = ("level", "seed", "draws", "sky", "healpix", "ax", "zoom", "interpolate")
+_ARGUMENTS = ("level", "seed", "draws", "sky", "healpix", "ax", "zoom", "interpolate", "counted")
 
 
 DEFAULT_PRIOR = "hierarchical"

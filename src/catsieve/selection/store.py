@@ -1,7 +1,7 @@
 """A stored cube, read a shard at a time, and the estimators of its subsamples."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,16 +12,18 @@ import pyarrow.parquet as pq
 from catsieve.cube.grid import Grid
 from catsieve.cube.sharded import ShardedCube
 from catsieve.cube.sparse import Cube
+from catsieve.prior.posteriors import Balance
 from catsieve.selection.columns import stored_names
 from catsieve.selection.doubt import FitDoubt, by_part
-from catsieve.selection.estimators import Estimator, FixedPrior, LearntPrior, Weighted
-from catsieve.selection.record import SelectionRecord, ShardRecord
+from catsieve.selection.estimators import Estimator, FixedPrior, Weighted
+from catsieve.selection.learnt import LearntPrior, Solution
+from catsieve.selection.record import PriorRecord, SelectionRecord, ShardRecord
 from catsieve.selection.spec import SelectionSection, prior_shapes
 from catsieve.storage.record import CheckedFile
 
 if TYPE_CHECKING:
-    from catsieve.selection.prior.counts import Counts
-    from catsieve.selection.prior.hierarchy import Hierarchy
+    from catsieve.prior.counts import Counts
+    from catsieve.prior.model import Model
 
 
 class StoredCube(ShardedCube):
@@ -34,16 +36,18 @@ class StoredCube(ShardedCube):
         return Cube.from_arrow(pq.ParquetFile(data).read(use_threads=False))
 
 
-def _read_prior(folder: Path, file: CheckedFile, counts: "Counts") -> "Hierarchy":
-    from catsieve.selection.prior.hierarchy import Hierarchy
+def read_model(folder: Path, file: CheckedFile, counts: "Counts") -> "Model":
+    from catsieve.prior.stored import from_bytes
 
-    return Hierarchy.from_bytes(counts, file.read(folder))
+    return from_bytes(counts, file.read(folder))
 
 
-def learnt_estimator(cube: StoredCube, subsample: str, file: CheckedFile | None) -> LearntPrior:
-    """Return the estimator of a stored prior. If none was stored, it is learnt when needed."""
-    estimator = LearntPrior(cube, stored_names(subsample, weighted=False))
-    return replace(estimator, obtain=partial(_read_prior, cube.folder, file)) if file else estimator
+def _solution(cube: StoredCube, prior: PriorRecord) -> Solution:
+    return Solution(
+        StoredCube(cube.grid, cube.folder, prior.posteriors),
+        partial(Balance, prior.weight_cap or math.inf, prior.unreachable),
+        partial(read_model, cube.folder, prior.model),
+    )
 
 
 def stored_estimators(
@@ -59,7 +63,12 @@ def stored_estimators(
                 doubts.append(FitDoubt(stored, name, layout))
             names = stored_names(name, weighted=True)
             yield name, Weighted(cube, names, record.efficiencies is None, doubts=doubts)
-        elif shapes := prior_shapes(section.prior):
-            yield name, FixedPrior(cube, stored_names(name, weighted=False), *shapes)
+            continue
+        names = stored_names(name, weighted=False)
+        within = record.within.get(name, {})
+        if shapes := prior_shapes(section.prior):
+            yield name, FixedPrior(cube, names, *shapes, within=within)
         else:
-            yield name, learnt_estimator(cube, name, record.priors.get(name))
+            stored_prior = record.priors.get(name)
+            solution = _solution(cube, stored_prior) if stored_prior else None
+            yield name, LearntPrior(cube, names, solution, within=within)

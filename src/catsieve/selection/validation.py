@@ -14,10 +14,11 @@ from catsieve.arrays import Floats, Ints
 from catsieve.cube.sharded import WholeCube
 from catsieve.cube.sparse import Cube
 from catsieve.errors import JobError
+from catsieve.prior.beta import FIXED_PRIORS
 from catsieve.selection import regrid
-from catsieve.selection.beta import FIXED_PRIORS
 from catsieve.selection.cellmap import CellMap
-from catsieve.selection.estimators import FixedPrior, bayesian
+from catsieve.selection.estimators import FixedPrior
+from catsieve.selection.learnt import bayesian
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,16 +50,17 @@ class Validation:
     @classmethod
     def of(cls, cells: CellMap, seed: Any, orders: int) -> Self:
         """Score a function's own order, and as many in all as `orders`, under each prior."""
-        from catsieve.selection.prior.counts import Counts
+        from catsieve.prior.counts import Counts
+        from catsieve.prior.slots import Slots
 
         estimator, grid = cells.estimator, cells.grid
         estimator.refuse_counting("validation")
         counts = Counts(estimator.cube, estimator.names["k"])
-        survey = counts.survey(map)
-        sample = counts.sample(survey, map, _SAMPLE_TIMES)
-        n, k = sample.sums["n"], sample.sums[counts.successes]
-        if n.sum() < 2 * _FOLDS:
-            raise JobError(f"validation takes {2 * _FOLDS} rows, and there are {n.sum()}.")
+        census = counts.census()
+        if census.rows < 2 * _FOLDS:
+            raise JobError(f"validation takes {2 * _FOLDS} rows, and there are {census.rows}.")
+        sample = counts.sample(census, Slots.of(grid, census.marginals), times=_SAMPLE_TIMES).cube
+        n, k = sample.sums["n"], sample.sums["k"]
         random, shares = np.random.default_rng(seed), [1 / _FOLDS] * _FOLDS
         hits, misses = (random.multinomial(rows, shares).T for rows in (k, n - k))
 
@@ -87,7 +89,7 @@ class Validation:
             for (order, prior), *folds in zip(labels, *predicted, strict=True)
         ]
         keys, held_n, held_k = map(np.concatenate, zip(*held, strict=True))
-        return cls(keys, held_n, held_k, predictions, len(sample) == survey.cells)
+        return cls(keys, held_n, held_k, predictions, len(sample) == census.cells)
 
     def _mean_and_error(self, if_chosen: Floats, if_not: Floats) -> tuple[float, float]:
         """Average an amount over the held-out rows."""

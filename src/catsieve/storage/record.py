@@ -12,7 +12,7 @@ from catsieve.catalog.files import reading
 from catsieve.errors import DataError
 from catsieve.text import plural
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Record(BaseModel):

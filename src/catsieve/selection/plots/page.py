@@ -11,7 +11,7 @@ from catsieve.cube.axes import Bins
 from catsieve.drawing.style import Colours
 from catsieve.drawing.view import View
 from catsieve.errors import JobError
-from catsieve.selection.beta import ONE_SIGMA
+from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.plots.bins import plot_axis, plot_plane
 from catsieve.selection.plots.explorer import explorer

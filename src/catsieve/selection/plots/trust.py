@@ -3,34 +3,45 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, logit
 
+from catsieve.arrays import sum_by
 from catsieve.cube.sky import Sky
 from catsieve.cube.sparse import Cube
 from catsieve.drawing.style import colour, plain, scale
 from catsieve.drawing.view import View
-from catsieve.selection.beta import ONE_SIGMA
+from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection.cellmap import CellMap
 from catsieve.selection.efficiency import WeightSums
 from catsieve.selection.plots.sky import draw_map
 from catsieve.selection.validation import Validation
 
-_CALIBRATION_EDGES = np.arange(0.5, 10, 1) / 10
+_CALIBRATION_LOGITS = np.arange(-14.5, 15)  # the borders of the groups
+_FEW_OUTCOMES = 3  # a group that expects and has fewer of the rarer outcome shows nothing
 _ROWS_IN_A_PIXEL = 40  # on the map of residuals, in the mean
 _MOST_SIGMAS = 4
 
 
 def plot_calibration(validation: Validation, ax: Any) -> None:
+    """Draw the chosen share against the prediction, on scales that spread rates near 0 and 1."""
     p = validation.predictions[0].p
-    groups = np.digitize(p, _CALIBRATION_EDGES)
-    n, k, expected = (
-        np.bincount(groups, amounts).astype(np.float64)
-        for amounts in (validation.n, validation.k, validation.n * p)
-    )
-    n, k, expected = n[n > 0], k[n > 0], expected[n > 0]
-    bounds = np.array(WeightSums(k, n - k, k, n - k).interval(ONE_SIGMA))
-    ax.plot([0, 1], [0, 1], color="0.6", linewidth=1, label="perfect")
-    errors = np.abs(bounds - k / n)
-    ax.errorbar(expected / n, k / n, errors, fmt="o", color=colour(0), label="held-out rows")
+    groups = np.digitize(logit(p), _CALIBRATION_LOGITS)
+    n, k, expected = (sum_by(groups, a) for a in (validation.n, validation.k, validation.n * p))
+    rarer = np.maximum(np.minimum(expected, n - expected), np.minimum(k, n - k))
+    shown = (rarer >= min(_FEW_OUTCOMES, rarer.max())) & (n > 0)
+    n, k, predicted = n[shown], k[shown], expected[shown] / n[shown]
+    low, high = WeightSums(k, n - k, k, n - k).interval(ONE_SIGMA)
+
+    # A share of 0 or 1 lies beyond the scale, so only its error bar shows.
+    inner = np.concatenate([predicted, low[k > 0], high[k < n], high[k == 0], low[k == n]])
+    ends = expit(logit([inner.min(), inner.max()]) + np.array([-0.5, 0.5]))
+    ax.plot(ends, ends, color="0.6", linewidth=1, label="perfect")
+    ax.vlines(predicted, np.clip(low, *ends), np.clip(high, *ends), color=colour(0))
+    is_inside = (k > 0) & (k < n)
+    ax.plot(predicted[is_inside], (k / n)[is_inside], "o", color=colour(0), label="held-out rows")
+    ax.set(xscale="logit", yscale="logit", xlim=ends, ylim=ends)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter("{x:.6g}")
     ax.set(xlabel="predicted probability", ylabel="share that was chosen")
     ax.grid(alpha=0.3)
     ax.legend(frameon=False)
