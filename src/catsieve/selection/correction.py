@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _DRAWS = (30, 200)  # the fewest and the most
 _DRAWN_VALUES = 20_000_000
-_LEAST_SHARE = 0.25  # of S, as S − D is a difference of two numbers that are only roughly known
+_LEAST_SHARE = 0.5  # of S, as S − D is a difference of two numbers that are only roughly known
 _NOTABLE = 0.05  # a share of the parent
 _STRAYS = 1e-3  # the share of rows that may change cell, as between a Gaia id and its position
 
