@@ -55,7 +55,7 @@ SWITCHES = {
 def score(survey: Survey) -> dict[str, float]:
     """Score the occupied cells. Coverage is over those whose rate is not 0."""
     sf = skies.function_of(survey.grid, survey.keys, survey.n, survey.k)
-    estimator = sf.cells.estimator
+    estimator = sf.function.estimator
     alpha, beta = estimator.posterior(survey.keys)
     mean = alpha / (alpha + beta)
     is_reachable = survey.rate > 0

@@ -18,10 +18,10 @@ from catsieve.cube.grid import Grid
 from catsieve.cube.sharded import ShardedCube
 from catsieve.cube.sky import Sky
 from catsieve.cube.sparse import Cube
-from catsieve.selection.cellmap import CellMap
-from catsieve.selection.function import SelectionFunction
-from catsieve.selection.learnt import bayesian
-from catsieve.selection.points import locate
+from catsieve.functions.counted import Counted
+from catsieve.functions.learnt import bayesian
+from catsieve.functions.points import locate
+from catsieve.functions.selection_function import SelectionFunction
 from catsieve.storage.record import RowCounts
 
 BRIGHT_STARS = Path(__file__).resolve().parents[3] / "shared/data/gaia_bright/gaia_g10.parquet"
@@ -52,7 +52,7 @@ def function_of(grid, keys, n, k, pixels=(0,), prior=None) -> SelectionFunction:
     """Return the selection function of some cells, in shards that start at these pixels."""
     cube = Split(grid, Cube(keys, {"n": n, "k": k}), pixels)
     rows = RowCounts(read=int(n.sum()), used=int(n.sum()))
-    return SelectionFunction(CellMap("s", bayesian(cube, {"n": "n", "k": "k"}, prior), rows))
+    return SelectionFunction(Counted("s", grid, bayesian(cube, {"n": "n", "k": "k"}, prior), rows))
 
 
 def counted(grid, n, k, pixels=(0,), prior=None) -> SelectionFunction:
@@ -139,7 +139,7 @@ class Toy:
 
     def score(self, rows) -> dict[str, float]:
         """Return the bias and the 95% coverage in the cells of some rows, and two sums' ratios."""
-        estimator = self.sf.cells.estimator
+        estimator = self.sf.function.estimator
         cells, cell_of_row, n = np.unique(self.keys[rows], return_inverse=True, return_counts=True)
         truth = np.bincount(cell_of_row, self.rates[rows]) / n
         estimate = estimator.describe(cells, 0.95)
@@ -199,7 +199,7 @@ def feature(name: str, positions: str, bins: str, seed: int) -> dict[str, float]
 
 def error_and_coverage(sf: SelectionFunction, n, rate) -> tuple[float, float]:
     """Return the RMS error over all cells, with ½ for no estimate, and occupied ones' coverage."""
-    estimate = sf.cells.estimator.describe(np.arange(len(rate)), 0.95)
+    estimate = sf.function.estimator.describe(np.arange(len(rate)), 0.95)
     covered = (estimate["low"] <= rate) & (rate <= estimate["high"])
     error = np.sqrt(np.mean((np.nan_to_num(estimate["mean"], nan=0.5) - rate) ** 2))
     return float(error), float(covered[n > 0].mean())

@@ -15,7 +15,7 @@ from scipy.special import expit, ndtr
 from catsieve.cube.axes import Bins, Categories
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
-from catsieve.selection.points import locate
+from catsieve.functions.points import locate
 from catsieve.selection.spec import SelectionSection
 
 TRIALS = Path(__file__).resolve().parents[3] / "shared/trials/skies.py"

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from catsieve.app.convert import convert
     from catsieve.app.result import Result, open
     from catsieve.app.run import check, run
+    from catsieve.functions.selection_function import SelectionFunction, product
     from catsieve.reporting.report import report
-    from catsieve.selection.function import SelectionFunction
     from catsieve.sweights.result import SWeights
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "check",
     "convert",
     "open",
+    "product",
     "report",
     "run",
 ]
@@ -42,7 +43,8 @@ _HOMES = {
     "report": "reporting.report",
     "open": "app.result",
     "Result": "app.result",
-    "SelectionFunction": "selection.function",
+    "SelectionFunction": "functions.selection_function",
+    "product": "functions.selection_function",
     "SWeights": "sweights.result",
 }
 

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import json
 import logging
 import math
@@ -13,7 +14,7 @@ from typing import Any
 
 import click
 
-from catsieve.errors import CatsieveError
+from catsieve.errors import CatsieveError, JobError
 from catsieve.version import VERSION
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -182,7 +183,7 @@ def run(job: str, output: str | None, overwrite: bool, **options: Any) -> None:
         from catsieve.app.producing import UP_TO_DATE
         from catsieve.app.run import execute
 
-        plan = make_plan(job, output, in_haste=True)
+        plan = make_plan(job, output, lazily=True)
         result, computed = execute(plan, placement, overwrite=overwrite)
     _say(result.summary())
     if not computed:
@@ -200,6 +201,18 @@ def show(result: str, as_json: bool) -> None:
     _say(json.dumps(opened.record, indent=1) if as_json else opened.summary())
 
 
+def _tracks(context: object, option: object, texts: tuple[str, ...]) -> dict[str, dict[str, str]]:
+    tracks = {}
+    for text in texts:
+        name, _, definitions = text.partition(":")
+        # A comma within an expression is not followed by a name and one equals sign.
+        pairs = (pair.partition("=") for pair in re.split(r",(?=\s*[\w.]+\s*=(?!=))", definitions))
+        if name.strip() in tracks:
+            raise click.BadParameter(f"two tracks are called {name}.")
+        tracks[name.strip()] = {column.strip(): meaning for column, _, meaning in pairs}
+    return tracks
+
+
 @_command
 @click.argument("result")
 @click.argument("catalog", nargs=-1, required=True)
@@ -213,6 +226,14 @@ def show(result: str, as_json: bool) -> None:
     help="Define a name that the job uses, such as g=Gmag.",
 )
 @click.option("--where", metavar="EXPRESSION", help="Use this cut in place of the job's.")
+@click.option(
+    "--track",
+    "tracks",
+    multiple=True,
+    metavar="K1:P=K1_P,ETA=K1_ETA",
+    callback=_tracks,
+    help="One track's columns. Writes each track, their product, and its average.",
+)
 @click.option("--interpolate", is_flag=True, help="Smooth between the centres of bins.")
 @click.option(
     "--draw", type=int, metavar="SEED", help="Thin the rows at random, as the survey would."
@@ -260,6 +281,60 @@ def export(
     sf = open(result).subsample(subsample)
     sf = sf if order is None else sf.with_order(order)
     _say((sf.with_prior(prior) if prior else sf).export(file, **options))
+
+
+_saved_to = click.option(
+    "--output", metavar="DIR", required=True, help="The folder for the function."
+)
+_subsamples = click.option(
+    "--subsample",
+    "subsamples",
+    multiple=True,
+    metavar="NAME",
+    help="Which one, if there are several: once for all the results, or once for each.",
+)
+
+
+def _functions(results: tuple[str, ...], subsamples: tuple[str, ...]) -> list[Any]:
+    from catsieve.app.result import open
+
+    if len(subsamples) not in (0, 1, len(results)):
+        raise JobError("give --subsample once for all the results, or once for each.")
+    names = itertools.cycle(subsamples or [None])
+    return [open(result).subsample(next(names)) for result in results]
+
+
+def _save(function: Any, output: str, overwrite: bool) -> None:
+    from catsieve.app.result import open
+
+    _say(open(function.save(output, overwrite=overwrite)).summary())
+
+
+@_command
+@click.argument("results", nargs=2, metavar="A B")
+@_saved_to
+@_subsamples
+@_overwrite
+def ratio(
+    results: tuple[str, str], output: str, subsamples: tuple[str, ...], overwrite: bool
+) -> None:
+    """Save the function of A over that of B, such as data over simulation."""
+    numerator, denominator = _functions(results, subsamples)
+    _save(numerator.ratio(denominator), output, overwrite)
+
+
+@_command
+@click.argument("results", nargs=-1, required=True, metavar="A B ...")
+@_saved_to
+@_subsamples
+@_overwrite
+def product(
+    results: tuple[str, ...], output: str, subsamples: tuple[str, ...], overwrite: bool
+) -> None:
+    """Save the product of the functions of several results."""
+    from catsieve.functions.selection_function import product
+
+    _save(product(*_functions(results, subsamples)), output, overwrite)
 
 
 def _points(context: object, option: object, texts: tuple[str, ...]) -> list[dict[str, Any]]:

@@ -56,7 +56,7 @@ def test_a_result_gives_the_numbers_that_its_own_release_gave(folder, pinned):
     assert any("learnt again" in warning for warning in result.warnings) == is_learnt_again
     for name, columns in pinned.get("selection", {}).items():
         table = result.selection[name].table()
-        estimator = result.selection[name].cells.estimator
+        estimator = result.selection[name].function.estimator
         if is_learnt_again:
             assert table.equals(result.selection[name].with_prior("hierarchical").table())
             columns = {column: columns[column] for column in "nk"}

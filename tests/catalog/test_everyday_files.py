@@ -329,7 +329,10 @@ def test_an_exported_map_has_healpys_blanks_and_its_statuses(run, tmp_path):
     selection = {"sky": {"order": 0}, "subsamples": {"s": "TRUE"}, "prior": "uniform"}
     run({"ra": [0.0], "dec": [0.0]}, selection=selection).subsample().export(tmp_path / "a.fits")
     assert np.sum(healpy.read_map(tmp_path / "a.fits") == healpy.UNSEEN) == 11
-    assert fits.getdata(tmp_path / "a.fits", 1)["STATUS"].tolist() == [1] * 4 + [0] + [1] * 7
+    assert fits.getdata(tmp_path / "a.fits", 1)["PIXEL"].tolist() == [4]
+    ra, dec = healpy.pix2ang(1, np.arange(1, 12), lonlat=True)
+    run({"ra": ra, "dec": dec}, selection=selection).subsample().export(tmp_path / "b.fits")
+    assert fits.getdata(tmp_path / "b.fits", 1)["STATUS"].tolist() == [1] + [0] * 11
 
 
 @pytest.mark.parametrize("marker", ["missing", "none", "INDEF", "<NA>"])

@@ -67,7 +67,7 @@ def test_a_clean_file_is_split_and_never_surveyed(run, split, tmp_path, monkeypa
     split(5_000)
     monkeypatch.delattr("catsieve.catalog.formats.csv._survey")
     job = {"catalog": str(path), "selection": {"subsamples": {"s": CONDITIONS["rv"]}}}
-    assert len(plan.make_plan(job, in_haste=True).catalog.chunks) >= 3
+    assert len(plan.make_plan(job, lazily=True).catalog.chunks) >= 3
     assert outcome(run, path, CONDITIONS["rv"]) == ([{"n": 6_000, "k": 2_000}], [])
 
 

@@ -21,10 +21,10 @@ from catsieve.cube.grid import Grid
 from catsieve.cube.noise import Noise
 from catsieve.cube.sky import Sky
 from catsieve.demo.stars import stars
+from catsieve.functions.points import locate
 from catsieve.prior import hyperparameters
 from catsieve.prior.residuals import Residuals
 from catsieve.selection import shards
-from catsieve.selection.points import locate
 
 UNIFORM = (1, 1)
 
@@ -165,12 +165,14 @@ def standardised_change(first, second):
 
 def test_the_order_of_the_axes_and_empty_bins_change_nothing():
     survey = surveys.seasons(np.random.default_rng(0))
-    before = skies.function_of(survey.grid, survey.keys, survey.n, survey.k).cells.estimator
+    before = skies.function_of(survey.grid, survey.keys, survey.n, survey.k).function.estimator
     pixels, (season, g) = survey.grid.split(survey.keys)
     grid = Grid(Sky(3), (bins("a", 13), Categories("z", tuple(range(7)))))
     keys = (pixels * 13 + g + 2 + (g > 3)) * 7 + season + 1
     order = np.argsort(keys)
-    after = skies.function_of(grid, keys[order], survey.n[order], survey.k[order]).cells.estimator
+    after = skies.function_of(
+        grid, keys[order], survey.n[order], survey.k[order]
+    ).function.estimator
     change = standardised_change(before.describe(survey.keys, None), after.describe(keys, None))
     assert change.max() < 1e-3
 
@@ -221,7 +223,7 @@ def test_an_odd_category(with_sky):
     for seed in range(25):
         rng = np.random.default_rng(seed)
         n = rng.poisson(np.where(rate == 0.5, 24, 200) / grid.pixels)
-        estimator = counted(grid, n, rng.binomial(n, rate)).cells.estimator
+        estimator = counted(grid, n, rng.binomial(n, rate)).function.estimator
         found.append(pd.DataFrame(estimator.describe(np.flatnonzero(rate == 0.5), 0.95)))
     table = pd.concat(found)
     assert table["mean"].mean() == pytest.approx(0.5, abs=0.05)
@@ -231,7 +233,9 @@ def test_an_odd_category(with_sky):
 def test_one_odd_cell_keeps_its_own_rate():
     grid, n, k, _ = sky("smooth", 50, order=2)
     n[59], k[59] = 200, 190  # where the truth around is below 0.15
-    assert counted(grid, n, k).cells.estimator.mean(np.array([59])) == pytest.approx(0.95, abs=0.02)
+    assert counted(grid, n, k).function.estimator.mean(np.array([59])) == pytest.approx(
+        0.95, abs=0.02
+    )
 
 
 def test_a_cube_with_no_sky_gains_too():
@@ -275,7 +279,7 @@ def test_any_cube_keeps_the_invariants(seed):
     survey = random_survey(np.random.default_rng(seed))
     keys, n, k = survey.keys, survey.n, survey.k
     sf = skies.function_of(survey.grid, keys, n, k)
-    table, estimator = sf.table(), sf.cells.estimator
+    table, estimator = sf.table(), sf.function.estimator
     assert np.all((table["low"] <= table["high"]) & (table["mean"] > 0) & (table["mean"] < 1))
     weights = estimator.weights(keys)
     assert np.all(weights >= 1)
@@ -299,9 +303,9 @@ def test_a_result_that_breaks_an_invariant_is_not_stored(tmp_path, monkeypatch):
 def test_shards_segments_and_the_order_of_queries_change_nothing(monkeypatch):
     grid, n, k, _ = sky("striped", 0.5)
     keys = np.arange(grid.size)
-    whole = counted(grid, n, k).cells.estimator.mean(keys)
+    whole = counted(grid, n, k).function.estimator.mean(keys)
     monkeypatch.setattr(hyperparameters, "SEGMENT_PIXELS", 300)
-    split = counted(grid, n, k, [0, 5, 6, 700, 1024, 1500, 2049, 3000]).cells.estimator
+    split = counted(grid, n, k, [0, 5, 6, 700, 1024, 1500, 2049, 3000]).function.estimator
     np.testing.assert_allclose(split.mean(keys), whole, atol=1e-5)
     few = np.array([9_000, 3, 20_481])
     np.testing.assert_allclose(split.mean(few), split.mean(keys)[few], rtol=1e-12)
@@ -345,7 +349,7 @@ def test_held_out_stars_of_the_gaia_cone(run, data, splits):
         for held in (folds == fold for fold in range(5)):
             n, k = (np.bincount(keys[~held & rows]) for rows in (True, chosen))
             sf = counted(grid, n, np.pad(k, (0, len(n) - len(k))))
-            p[held] = np.nan_to_num(sf.cells.estimator.mean(keys[held]), nan=0.5)
+            p[held] = np.nan_to_num(sf.function.estimator.mean(keys[held]), nan=0.5)
         losses.append(-np.mean(np.log(np.where(chosen, p, 1 - p))))
         totals.append(p.sum())
     print(f"log loss {np.mean(losses):.4f}, {np.mean(totals):.1f} velocities for {chosen.sum()}")

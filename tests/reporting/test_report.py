@@ -17,6 +17,7 @@ import catsieve
 from catsieve import JobError
 from catsieve.demo.stars import stars
 from catsieve.drawing.view import View
+from catsieve.functions.plots.sky import view_of
 
 NASTY = "</script><img src=x onerror=alert(1)>$\\bad{$"
 
@@ -70,7 +71,7 @@ def test_the_graticule_lies_where_the_picture_has_its_angles(view):
 
 def test_a_small_field_is_zoomed_with_east_to_the_left(halves):
     sf = halves(order=6, where="abs(ra - 180) < 10 AND abs(dec - 20) < 10").selection["east"]
-    view = View.of(sf.cells.estimator.cube)
+    view = view_of(sf.function)
     assert SkyCoord(*view.centre, unit="deg").separation(SkyCoord(180, 20, unit="deg")) < 1 * u.deg
     image = sf.plot_sky(ax=new_axes()).images[0].get_array()
     assert image[:, :180].mean() < 0.4 < 0.6 < image[:, 220:].mean()

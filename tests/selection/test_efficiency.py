@@ -12,7 +12,7 @@ from scipy import stats
 
 import catsieve
 from catsieve import JobError
-from catsieve.selection.efficiency import WeightSums
+from catsieve.efficiency.intervals import WeightSums
 
 PID = {
     "weight": "sw_signal",
@@ -112,7 +112,6 @@ def test_a_beta_posterior_is_refused_with_the_reason(result, tmp_path):
     sf = result.subsample()
     for call in (
         lambda: sf.posterior(pt=1),
-        lambda: sf.sample(pt=1),
         lambda: sf.with_prior("jeffreys"),
         lambda: sf.export(tmp_path / "a.csv", format="gaiaunlimited"),
         lambda: catsieve.check({"selection": PID | {"prior": "uniform"}}),

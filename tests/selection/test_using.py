@@ -14,7 +14,7 @@ from catsieve import JobError
 from catsieve.cube.axes import Bins
 from catsieve.cube.grid import Grid
 from catsieve.cube.noise import Noise
-from catsieve.selection.validation import Validation
+from catsieve.functions.validation import Validation
 
 BINS = Grid(None, (Bins("g", tuple(range(11))),))
 
@@ -149,7 +149,7 @@ def test_a_seed_names_one_draw_of_a_function_and_others_draw_apart(prior):
 
 def test_draws_have_each_cells_mean_and_about_its_variance():
     grid, n, k, _ = sky("striped", 3, order=2)
-    estimator, keys = counted(grid, n, k).cells.estimator, np.arange(grid.size)
+    estimator, keys = counted(grid, n, k).function.estimator, np.arange(grid.size)
     drawn = estimator.draw(keys, Noise.seeded(0, 400))
     expected = estimator.describe(keys, None)
     assert rms(drawn.mean(axis=1) - expected["mean"]) < 0.01
@@ -221,7 +221,7 @@ def test_validation_equals_the_entropy_of_the_truth():
 )
 def test_the_advice_follows_the_scores(kind, prior, words):
     grid, n, k, _ = sky(kind, 2, order=3)
-    assert words in Validation.of(counted(grid, n, k, prior=prior).cells, 0, 4).advice()[1]
+    assert words in Validation.of(counted(grid, n, k, prior=prior).function, 0, 4).advice()[1]
 
 
 def test_wrong_calls_name_the_mend():

@@ -138,9 +138,12 @@ print(*(spectrum.GetBinContent(at + 1) for at in range(10)))
 
 def test_scale_factors_are_interpolated_as_the_ratio_of_their_sides(run):
     rng, axes = np.random.default_rng(0), {"t": {"range": [0, 1], "bins": 4}}
-    table = {"t": rng.random(40_000), "luck": rng.random(40_000)}
     subsamples = {"data": "luck < 0.4 + 0.4 * t", "simulation": "luck > 0.45", "none": "luck > 1"}
-    maps = run(table, selection={"axes": axes, "subsamples": subsamples, "weight": "1"}).selection
+    maps = {}
+    for name, condition in subsamples.items():
+        table = {"t": rng.random(40_000), "luck": rng.random(40_000)}
+        selection = {"axes": axes, "subsamples": {name: condition}, "weight": "1"}
+        maps[name] = run(table, selection=selection).subsample()
     t = np.linspace(0.125, 0.875, 13)
     factors = maps["data"].ratio(maps["simulation"]).estimate(t=t, interpolate=True)
     np.testing.assert_allclose(factors["mean"], (0.4 + 0.4 * t) / 0.55, rtol=0.03)

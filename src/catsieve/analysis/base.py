@@ -1,18 +1,18 @@
 """An analysis is one section of a job, from its YAML to its part of the report."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
 from catsieve.analysis.page import Page
-from catsieve.arrays import Ints
-from catsieve.binding.binder import Binder
+from catsieve.arrays import Floats
+from catsieve.binding.binder import Binder, condition
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
 from catsieve.engine.engine import Engine
@@ -21,7 +21,7 @@ from catsieve.errors import quoted
 from catsieve.expression.tree import Expression, Rows, Supplier
 from catsieve.spec.base import Section
 from catsieve.spec.document import Document
-from catsieve.storage.record import Inputs
+from catsieve.storage.record import Average, Definitions, Inputs
 from catsieve.storage.staging import Staging
 
 S = TypeVar("S", bound=Section)
@@ -62,6 +62,7 @@ class Run:
     catalog: Catalog
     warnings: list[str]  # to add to
     earlier: Findings  # to add to
+    expressions: Sequence[Expression | None]  # all that it evaluates, on any catalog
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,11 @@ class Work(ABC, Generic[R]):
     @abstractmethod
     def expressions(self) -> Sequence[Expression | None]:
         """All that it evaluates on the job's catalog."""
+
+    @property
+    def elsewhere(self) -> Sequence[Expression | None]:
+        """All that it evaluates on other catalogs."""
+        return ()
 
     @property
     def files(self) -> Sequence[File]:
@@ -112,28 +118,44 @@ class Stored(Generic[S, R]):
     record: R
     folder: Path
     inputs: Inputs
-    columns: Mapping[str, str]  # this and the next are the job's
-    where: str | None
+    definitions: Definitions  # the job's
 
 
 @dataclass(frozen=True)
 class Application:
     """What `apply` was asked for."""
 
-    binder: Binder  # on the catalog to annotate
-    redefined: Set[str]  # the names given with --column
-    where: Expression | None  # in place of the job's
+    catalog: Catalog  # to annotate
+    bind: Callable[[Definitions, Mapping[str, str]], Binder]  # which also takes `columns`
+    columns: Mapping[str, str]  # given with --column
+    tracks: Mapping[str, Mapping[str, str]]  # the further columns of each
+    where: str | None  # in place of the job's
     level: float
     interpolate: bool
     draw: int | None  # the seed
 
+    def binder(self, job: Definitions) -> Binder:
+        """Return a binder on the catalog that has a job's columns and joins."""
+        return self.bind(job, self.columns)
+
+    def cut(self, job: Definitions) -> Expression:
+        """Return the condition that was given in place of the job's."""
+        binder = self.binder(job)
+        with Document.of({}, "--where").at():
+            return binder.tried(binder.scope.parse(self.where or ""), condition)
+
+    def with_columns(self, columns: Mapping[str, str]) -> Self:
+        """Return the application with further definitions, which may use the present ones."""
+        kept = {name: text for name, text in self.columns.items() if name not in columns}
+        return replace(self, columns={**kept, **columns})
+
 
 @dataclass(frozen=True)
 class Annotations:
-    """New columns for some rows, and any counts that the annotator's notes need. Those add up."""
+    """New columns for some rows, and any sums that the annotator's notes need. Those add up."""
 
     columns: Mapping[str, pa.Array]
-    counts: Ints
+    sums: Floats
 
 
 class Annotator(ABC):
@@ -162,8 +184,11 @@ class Annotator(ABC):
         """Return the columns for one or more batches, end to end."""
 
     @abstractmethod
-    def notes(self, counts: Ints) -> list[str]:
+    def notes(self, sums: Floats) -> list[str]:
         """Return its lines in the summary of `apply`."""
+
+    def averages(self, sums: Floats) -> dict[str, Average]:
+        return {}
 
 
 @dataclass(frozen=True)
@@ -176,9 +201,9 @@ class LeftOut(Annotator):
     names = expressions = ()
 
     def annotate(self, batches: Sequence[Rows]) -> Annotations:
-        return Annotations({}, np.zeros(1, np.int64))
+        return Annotations({}, np.zeros(1))
 
-    def notes(self, counts: Ints) -> list[str]:
+    def notes(self, sums: Floats) -> list[str]:
         return [
             f"Nothing from `{self.section}`: the catalog lacks what {quoted(self.lacking)} need"
         ]
@@ -224,6 +249,6 @@ class Analysis(ABC, Generic[S, R]):
         """Return expressions without which `apply` leaves it out, if that leaves anything to do."""
         return []
 
-    def annotator(self, stored: Stored[S, R], application: Application) -> Annotator | None:
+    def annotators(self, stored: Stored[S, R], application: Application) -> list[Annotator]:
         """Return what gives another catalog's rows their values, if it has any to give."""
-        return None
+        return []

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from catsieve.analysis.base import Annotator
-from catsieve.arrays import Ints
+from catsieve.arrays import Floats
 from catsieve.engine.reduction import Partial, Reduction, Tally
 from catsieve.expression.tree import Expression, Rows
 from catsieve.storage.parts import Kept, PartWriter, origin
@@ -18,7 +18,7 @@ _WAITING_ROWS = 1 << 20
 class Written(Partial):
     files: list[str]
     rows: int
-    counts: list[Ints]  # each annotator's; none if there were no rows
+    sums: list[Floats]  # each annotator's; none if there were no rows
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Annotate(Reduction[Written]):
         return _Annotating(self, chunk)
 
     def merge(self, left: Written, right: Written) -> Written:
-        counts = _added(left.counts, right.counts)
-        return Written(left.files + right.files, left.rows + right.rows, counts)
+        sums = _added(left.sums, right.sums)
+        return Written(left.files + right.files, left.rows + right.rows, sums)
 
     def files(self, sums: Written) -> list[str]:
         return sums.files
@@ -52,7 +52,7 @@ def annotation_expressions(
     return [*used, *(kept.expression for kept in keep.values())]
 
 
-def _added(left: list[Ints], right: list[Ints]) -> list[Ints]:
+def _added(left: list[Floats], right: list[Floats]) -> list[Floats]:
     if not (left and right):
         return left or right
     return [earlier + later for earlier, later in zip(left, right, strict=True)]
@@ -63,7 +63,8 @@ class _Annotating:
         self._annotate = annotate
         self._part = PartWriter(annotate.staging, "", chunk, annotate.keep)
         self._waiting: list[Rows] = []
-        self._rows, self._counts = 0, list[Ints]()
+        self._rows = 0
+        self._sums: list[Floats] = []
 
     def add(self, rows: Rows) -> None:
         self._waiting.append(rows)
@@ -75,7 +76,7 @@ class _Annotating:
     def _flush(self) -> None:
         batches, self._waiting = self._waiting, []
         annotations = [annotator.annotate(batches) for annotator in self._annotate.annotators]
-        self._counts = _added(self._counts, [annotation.counts for annotation in annotations])
+        self._sums = _added(self._sums, [annotation.sums for annotation in annotations])
         columns = {name: array for part in annotations for name, array in part.columns.items()}
         first = 0
         for rows in batches:
@@ -86,4 +87,4 @@ class _Annotating:
     def finish(self) -> Written:
         if self._waiting:
             self._flush()
-        return Written(self._part.finish(), self._rows, self._counts)
+        return Written(self._part.finish(), self._rows, self._sums)

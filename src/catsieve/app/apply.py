@@ -1,42 +1,41 @@
 """`apply`: a stored result's values for each row of any catalog."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import asdict
 from typing import Any
 
-from catsieve.analysis.base import Annotator, Application, LeftOut
-from catsieve.app.annotate import Annotate, annotation_expressions
+from catsieve.analysis.base import Findings, Run
+from catsieve.app.annotate import Annotate
+from catsieve.app.applying import Bound, Request
 from catsieve.app.copying import copied
 from catsieve.app.plan import Input
 from catsieve.app.record import TableRecord
-from catsieve.app.result import Result, StoredResult, as_result
+from catsieve.app.result import LoneFunction, Result, as_result
 from catsieve.app.tables import WrittenTable, write_table
-from catsieve.binding.binder import Binder
-from catsieve.catalog.catalog import Catalog
-from catsieve.catalog.units import conflict
 from catsieve.engine.engine import Engine
 from catsieve.engine.launch.placement import Cluster, Placement, Scheduler
-from catsieve.errors import JobError, quoted
+from catsieve.errors import JobError
 from catsieve.expression.tree import columns_of
+from catsieve.functions import saved
+from catsieve.functions.dense import checked_level
+from catsieve.functions.selection_function import SelectionFunction
+from catsieve.join.joins import files_of, prepare
 from catsieve.prior.beta import ONE_SIGMA
-from catsieve.selection.dense import checked_level
 from catsieve.spec.base import listed
-from catsieve.spec.document import Document
 from catsieve.storage.folder import PathLike
-from catsieve.storage.parts import ORIGIN, Kept
+from catsieve.storage.record import Average
 from catsieve.storage.staging import Staging
 
 
 def apply(
-    result: Result | PathLike,
+    result: Result | SelectionFunction | PathLike,
     catalog: Any,
     output: PathLike,
     *,
     keep: Sequence[str] = (),
     columns: Mapping[str, str] | None = None,
     where: str | None = None,
+    tracks: Mapping[str, Mapping[str, str]] | None = None,
     read: Mapping[str, Any] | None = None,
     level: float = ONE_SIGMA,
     interpolate: bool = False,
@@ -54,12 +53,14 @@ def apply(
     """Write a result's probabilities and sWeights for each row of a catalog, as Parquet.
 
     Args:
-        result: A result, or its folder.
+        result: A result, its folder, or any function.
         catalog: As for `run`. It needs only the columns that the values depend on.
         output: The folder to write.
         keep: Columns to copy beside the values.
         columns: Expressions for names that the job uses and this catalog lacks.
         where: A condition that replaces the job's. Rows that fail it get no values.
+        tracks: The columns of each track, as in `{"K1": {"P": "K1_P"}, "K2": {"P": "K2_P"}}`. The
+            function is written for each, and then their product, whose average is in `averages`.
         read: The settings of a job's `read` section.
         level: The probability within each interval.
         interpolate: Whether to smooth the probabilities between the centres of bins.
@@ -79,92 +80,69 @@ def apply(
     0      0.6           ok
     1      NaN      outside
     """
-    stored, keep = as_result(result).stored, list(listed(keep))
-    source = Input.of_command("apply", catalog, read)
-    source.catalog.refuse_empty()
-    request = _Request(columns or {}, keep, where, checked_level(level), interpolate, draw)
     if draw is not None and (not isinstance(draw, int) or draw < 0):
         raise JobError(f"`draw` takes a seed, a whole number from 0, but got {draw!r}.")
-    bind = partial(_bind, stored, request)
-    bound = bind(source.catalog)
+    opened = as_result(result)
+    source = Input.of_command("apply", catalog, read)
+    source.catalog.refuse_empty()
+    request = Request(
+        columns or {},
+        _checked(tracks or {}),
+        list(listed(keep)),
+        where,
+        checked_level(level),
+        interpolate,
+        draw,
+    )
+    bound = Bound(opened, request, source.catalog)
 
     def annotate(engine: Engine, staging: Staging) -> TableRecord:
-        (annotators, kept), rows = bound, source.catalog
-        if source.in_memory:
-            rows = copied(source.table, columns_of(annotation_expressions(*bound)), engine, staging)
-            annotators, kept = bind(rows)
-        for annotator in annotators:
-            for supplier in annotator.suppliers:
-                engine.provide(supplier)
-        written = engine.reduce("Applying", Annotate(annotators, kept, staging), rows.chunks)
-        counted = zip(annotators, written.counts, strict=False)
-        notes = [note for annotator, counts in counted for note in annotator.notes(counts)]
-        return TableRecord(rows=written.rows, notes=notes, result=str(stored.path), level=level)
+        if not source.in_memory:
+            return _annotate(bound, engine, staging)
+        copy = copied(source.table, columns_of(bound.expressions), engine, staging)
+        return _annotate(Bound(opened, request, copy), engine, staging)
 
     placement = Placement(
         workers, client, scheduler, cluster, memory_limit, wait, dashboard, progress
     )
-    settings = ["apply", stored.content, asdict(request), read]
-    return write_table(output, source, settings, annotate, placement, overwrite=overwrite)
-
-
-@dataclass(frozen=True)
-class _Request:
-    columns: Mapping[str, str]
-    keep: Sequence[str]
-    where: str | None
-    level: float
-    interpolate: bool
-    draw: int | None
-
-
-def _annotators(stored: StoredResult, application: Application) -> list[Annotator]:
-    """Return those for which the catalog has the columns. If that is none, the first says why."""
-    annotators: list[Annotator] = []
-    left_out = []
-    for analysis in stored.job.analyses:
-        part = stored.part(analysis)
-        needs = analysis.needs(part, application)
-        if lacking := [text for text in needs if not application.binder.knows(text)]:
-            left_out.append((analysis, LeftOut(analysis.name, lacking)))
-        elif annotator := analysis.annotator(part, application):
-            annotators.insert(0, annotator)
-    if annotators:
-        return [*annotators, *(note for _, note in left_out)]
-    tried = (analysis.annotator(stored.part(analysis), application) for analysis, _ in left_out)
-    return [annotator for annotator in tried if annotator]
-
-
-def _bind(
-    stored: StoredResult, request: _Request, catalog: Catalog
-) -> tuple[list[Annotator], dict[str, Kept]]:
-    """Return the annotators in the order of their columns, and the columns to copy."""
-    job, columns = stored.job, request.columns
-    binder = Binder(Document.of({}, "--column"), catalog, columns)
-    binder.scope.hint = "To supply it from another, add --column NAME=EXPRESSION."
-    binder.define_if_possible(
-        {name: text for name, text in job.columns.items() if name not in columns}
+    content = (
+        saved.digest(opened.subsample().function)
+        if isinstance(opened, LoneFunction)
+        else opened.record
     )
-    binder.document = Document.of({}, "--where")
-    where = binder.where(request.where, ())
-    binder.document = Document.of(job.to_json(), f"the job of {stored.path}")
-    application = Application(
-        binder, columns.keys(), where, request.level, request.interpolate, request.draw
+    settings = content and ["apply", content, asdict(request), read]
+    files = files_of(bound.tables)
+    return write_table(
+        output, source, settings, annotate, placement, overwrite=overwrite, further_files=files
     )
-    annotators = _annotators(stored, application)
-    names = Counter(name for annotator in annotators for name in annotator.names)
-    if twice := [name for name, count in names.items() if count > 1]:
-        raise JobError(
-            f"two sections of the job would both write {quoted(twice)}. "
-            "Rename a subsample or a component, and run the job again."
-        )
-    kept = binder.kept(request.keep, (), [*ORIGIN, *names])
 
-    any_unit = {*columns, *(name for annotator in annotators for name in annotator.any_unit)}
-    for name in columns_of(annotation_expressions(annotators, kept)):
-        before, now = stored.record.units.get(name.casefold()), catalog.unit(name)
-        if name not in any_unit and conflict(before, now):
-            raise JobError(
-                f'"{name}" was in {before}, but is in {now} here. Convert it with --column.'
-            )
-    return annotators, kept
+
+def _checked(tracks: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, str]]:
+    for name, columns in tracks.items():
+        is_whole = isinstance(columns, Mapping) and columns and all(columns.values())
+        if not (str(name).isidentifier() and is_whole):
+            raise JobError("a track has a name and its own columns, as in K1:P=K1_P,ETA=K1_ETA.")
+    return {name: dict(columns) for name, columns in tracks.items()}
+
+
+def _annotate(bound: Bound, engine: Engine, staging: Staging) -> TableRecord:
+    catalog = bound.catalog
+    prepare(bound.tables, Run(engine, staging, catalog, [], Findings(), bound.expressions))
+    for annotator in bound.annotators:
+        for supplier in annotator.suppliers:
+            engine.provide(supplier)
+    written = engine.reduce(
+        "Applying", Annotate(bound.annotators, bound.kept, staging), catalog.chunks
+    )
+    notes = [f"Joined {table.name}: {', '.join(table.patterns)}" for table in bound.tables]
+    averages: dict[str, Average] = {}
+    for annotator, sums in zip(bound.annotators, written.sums, strict=False):
+        notes += annotator.notes(sums)
+        averages |= annotator.averages(sums)
+    return TableRecord(
+        rows=written.rows,
+        notes=notes,
+        averages=averages,
+        result=str(bound.result.path),
+        level=bound.request.level,
+    )

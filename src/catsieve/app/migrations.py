@@ -10,6 +10,7 @@ Json = dict[str, Any]
 
 
 def migrated(content: Json) -> Json:
+    """Take a job's record, or a saved function's. Those began with format 3."""
     while (version := content["catsieve_format"]) < FORMAT:
         content = copy.deepcopy(content)
         _STEPS[version](content)

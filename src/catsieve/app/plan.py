@@ -38,7 +38,7 @@ class Input:
 
     @classmethod
     def open(
-        cls, document: Document, given: Any, read: ReadSection | None, *, in_haste: bool = False
+        cls, document: Document, given: Any, read: ReadSection | None, *, lazily: bool = False
     ) -> Self:
         """Open a catalog. In haste, leave to the workers what would take long here."""
         if isinstance(given, str | os.PathLike):
@@ -51,8 +51,8 @@ class Input:
                 raise JobError("needs `catalog`: a folder, a file, a glob, or a list of them.")
             patterns = tuple(absolute(os.fspath(path), document.folder) for path in given)
             files = find(patterns, document.folder, read.format if read else None)
-        describe = partial(describe_files, read=read, may_guess=in_haste)
-        if not in_haste or len(files) <= _FEW_FILES:
+        describe = partial(describe_files, read=read, may_guess=lazily)
+        if not lazily or len(files) <= _FEW_FILES:
             return cls(Catalog(describe(files)), patterns)
         first, last = describe([files[0], files[-1]])
         if len(files) * first.heft > MOST_FILES_TO_PLAN:
@@ -140,7 +140,7 @@ class Plan:
 
 
 def make_plan(
-    source: JobLike, output: PathLike | None = None, catalog: Any = None, *, in_haste: bool = False
+    source: JobLike, output: PathLike | None = None, catalog: Any = None, *, lazily: bool = False
 ) -> Plan:
     """Bind a job to its own catalog, or to the paths or the table given in its place."""
     document = Document.of(source)
@@ -151,9 +151,9 @@ def make_plan(
         output = absolute(job.output, document.folder)
     folder = None if output is None else Folder(output)
     if catalog is None:
-        given = Input.open(document, job.catalog, job.read, in_haste=in_haste)
+        given = Input.open(document, job.catalog, job.read, lazily=lazily)
     else:
-        given = Input.open(Document.of({}), catalog, job.read, in_haste=in_haste)
+        given = Input.open(Document.of({}), catalog, job.read, lazily=lazily)
     job = job.model_copy(update={"catalog": given.patterns, "output": folder and str(folder.path)})
     try:
         works = bind(document, job, given.catalog)

@@ -2,7 +2,7 @@
 
 from pydantic import ConfigDict, Field, JsonValue
 
-from catsieve.storage.record import Inputs, PassRecord, Record
+from catsieve.storage.record import Average, Inputs, PassRecord, Record
 
 
 class ResultRecord(Record):
@@ -24,6 +24,7 @@ class TableRecord(Record):
     rows: int
     warnings: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
+    averages: dict[str, Average] = Field(default_factory=dict)  # of the products of tracks
     result: str | None = None  # this and the next are what `apply` was given
     level: float | None = None
     inputs: Inputs = Field(default_factory=Inputs)

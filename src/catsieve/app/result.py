@@ -1,6 +1,7 @@
 """Opening a result."""
 
 import html
+import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,14 +14,24 @@ from catsieve.app.analyses import ANALYSES
 from catsieve.app.job import Job, job_type
 from catsieve.app.migrations import migrated
 from catsieve.app.record import ResultRecord
+from catsieve.catalog.files import reading
 from catsieve.checks.agreement import AgreementAnalysis
 from catsieve.checks.independence import IndependenceAnalysis
 from catsieve.checks.plots import plot_agreement
+from catsieve.efficiency.analysis import SelectionAnalysis
+from catsieve.efficiency.estimator import Weighted
 from catsieve.errors import DataError, JobError, UnknownNameError, quoted, suggestion
-from catsieve.selection.analysis import SelectionAnalysis, no_subsample, stored_maps
-from catsieve.selection.function import SelectionFunction
+from catsieve.expression.sphere import SKY_DEGREES
+from catsieve.functions import saved
+from catsieve.functions.base import Function
+from catsieve.functions.estimators import FixedPrior, Tabulated
+from catsieve.functions.export.fits import Archive
+from catsieve.functions.learnt import LearntPrior
+from catsieve.functions.selection_function import SelectionFunction
+from catsieve.functions.stored import Reader, reader_of
+from catsieve.selection.analysis import no_subsample
 from catsieve.storage.folder import RECORD, Folder, PathLike
-from catsieve.storage.record import Manifest, PassRecord
+from catsieve.storage.record import Definitions, Manifest, PassRecord
 from catsieve.sweights.analysis import SWeightsAnalysis
 from catsieve.sweights.result import SWeights
 from catsieve.sweights.stored import StoredFit
@@ -28,6 +39,13 @@ from catsieve.text import aligned
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_ESTIMATORS = {kind.kind: kind for kind in (FixedPrior, LearntPrior, Tabulated, Weighted)}
+_TITLES = {
+    "probability": "Selection function",
+    "efficiency": "Efficiency map",
+    "scale factor": "Scale factors",
+}
 
 
 class StoredResult:
@@ -55,8 +73,24 @@ class StoredResult:
             weights = " Its sWeights are Parquet files, in weights/." if has_weights else ""
             raise JobError(f"{self.path} has no `{analysis.name}` section.{weights}")
         record = self._folder.parse(analysis.record_type, self.content.get(analysis.name))
-        return Stored(
-            section, record, self.path, self.record.inputs, self.job.columns, self.job.where
+        return Stored(section, record, self.path, self.record.inputs, self.definitions)
+
+    @cached_property
+    def definitions(self) -> Definitions:
+        job = self.job.to_json()
+        joins = {}
+        for name, table in job.get("join", {}).items():
+            # Before format 3 a record has only the paths as they were written.
+            paths = self.content["join"][name].get("paths", table["catalog"])
+            if isinstance(paths, list) and paths:
+                joins[name] = table | {"catalog": paths}
+        sky = job.get("selection", {}).get("sky")
+        return Definitions(
+            columns=self.job.columns,
+            join=joins,
+            where=self.job.where,
+            sky=sky and {key: value for key, value in sky.items() if key != "footprint"},
+            units=self.record.units,
         )
 
 
@@ -97,8 +131,9 @@ class Result:
     @cached_property
     def selection(self) -> Mapping[str, SelectionFunction]:
         """The selection function of each subsample, by name."""
-        maps = stored_maps(self.stored.part(SelectionAnalysis()))
-        return _Subsamples({name: SelectionFunction(cells) for name, cells in maps.items()})
+        analysis = SelectionAnalysis()
+        functions = analysis.functions(self.stored.part(analysis))
+        return _Subsamples({name: SelectionFunction(own) for name, own in functions.items()})
 
     @cached_property
     def sweights(self) -> SWeights:
@@ -194,28 +229,44 @@ def _by_variable(record: BaseModel, columns: list[str]) -> "pd.DataFrame":
     return table.astype({"p_value": float}).rename_axis("variable")
 
 
-class Published(Result):
-    """One of gaiaunlimited's files, which has a selection function but no job."""
+class LoneFunction(Result):
+    """A function with no job: one that was saved or exported, or one of gaiaunlimited's files."""
 
-    def __init__(self, path: Path) -> None:
-        from catsieve.selection import published
-
-        sf = SelectionFunction(published.read(path))
-        self.path, self.warnings = path, []
-        self.record = {"warnings": [], "grid": str(sf.grid), "rows": sf.rows}
+    def __init__(
+        self, function: Function, path: Path, record: dict[str, Any] | None = None, origin: str = ""
+    ) -> None:
+        sf = SelectionFunction(function)
+        self.path = path
+        self.record = record or {"warnings": [], "grid": str(sf.grid), "rows": sf.rows}
+        self.warnings = self.record["warnings"]
         self.selection = _Subsamples({sf.name: sf})
+        self._origin = origin or str(path)
 
     @property
     def stored(self) -> StoredResult:
-        raise JobError(f"{self.path} has no job that says which columns it was made from.")
+        raise JobError(f"{self.path} holds a function alone, with no fit and no checks.")
 
     def summary(self) -> str:
-        sf = self.subsample()
-        return f"Selection function {sf.name}, from gaiaunlimited's {self.path}\n  {sf.grid}"
+        function = self.subsample().function
+        kind = _TITLES[function.quantity]
+        lines = [f"{kind} {function.name}, from {self._origin}", f"  {function.grid}"]
+        if function.footprint:
+            area = function.footprint.runs("icrs").sky_share * SKY_DEGREES
+            lines.append(f"  Footprint: {area:,.5g} square degrees")
+        for at, factor in enumerate(saved.factors_of(function)):
+            own = factor.function
+            verb = "Times" if factor.power > 0 else "Divided by"
+            lines += ["", f"{verb} {own.name}" if at else own.name, f"  {own.grid}"]
+            lines.append(f"  Estimates: {own.estimator}")
+            if own.counts:
+                lines.append(f"  Rows: {own.counts}")
+            if own.recipe:
+                lines += [f"  {line}" for line in own.recipe.describe()]
+        return "\n".join(lines)
 
 
 def open(path: PathLike) -> Result:
-    """Open a result that any release of catsieve stored, or one of gaiaunlimited's files.
+    """Open a result of any release, a saved function, a FITS export, or a gaiaunlimited file.
 
     Args:
         path: The result's folder, or the file.
@@ -235,7 +286,7 @@ def open(path: PathLike) -> Result:
     """
     given = Path(path).expanduser()
     if given.is_file() and given.name != RECORD:
-        return Published(given.resolve())
+        return _open_file(given.resolve())
     folder = Folder(given.parent if given.name == RECORD else path)
     content = folder.read()
     if content is None:
@@ -245,8 +296,30 @@ def open(path: PathLike) -> Result:
             f"{folder.path} is not whole: {quoted(damaged[:3])} missing or changed. "
             "Copy it again, or rerun the job with --overwrite."
         )
+    if "function" in content:
+        return _open_saved(folder, content, reader_of(folder.path))
     return Result(StoredResult(folder, content))
 
 
-def as_result(given: Result | PathLike) -> Result:
+def _open_saved(folder: Folder, content: dict[str, Any], read: Reader) -> LoneFunction:
+    content = migrated(content)
+    record = folder.parse(saved.SavedRecord, content)
+    return LoneFunction(saved.load(record.function, read, _ESTIMATORS), folder.path, content)
+
+
+def _open_file(path: Path) -> LoneFunction:
+    from catsieve.functions import published
+
+    with reading(str(path)), path.open("rb") as file:
+        start = file.read(8)
+    if not start.startswith((b"SIMPLE", b"\x1f\x8b")):
+        return LoneFunction(published.read(path), path, origin=f"gaiaunlimited's {path}")
+    archive = Archive.of(path)
+    folder = Folder(path)
+    return _open_saved(folder, folder.of_known_format(json.loads(archive.read(RECORD))), archive)
+
+
+def as_result(given: Result | SelectionFunction | PathLike) -> Result:
+    if isinstance(given, SelectionFunction):
+        return LoneFunction(given.function, Path(given.name), origin="memory")
     return given if isinstance(given, Result) else open(given)

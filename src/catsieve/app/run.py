@@ -102,7 +102,7 @@ def run(
         workers, client, scheduler, cluster, memory_limit, wait, dashboard, progress
     )
     with ready(placement) as placement:
-        plan = make_plan(job, output, catalog, in_haste=True)
+        plan = make_plan(job, output, catalog, lazily=True)
         return execute(plan, placement, overwrite=overwrite)[0]
 
 
@@ -153,10 +153,12 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
         works = bind(plan.document, plan.job, catalog)
     if any(work.scans_before or work.may_scan_more for work in works.values()):
         engine.keep_columns(catalog.chunks, plan.columns)
-    run = Run(engine, staging, catalog, catalog.warnings[:10], Findings())
+    used = [each for work in works.values() for each in (*work.expressions, *work.elsewhere)]
+    run = Run(engine, staging, catalog, catalog.warnings[:10], Findings(), used)
     started = {name: work.start(run) for name, work in works.items()}
     reductions = [reduction for pending in started.values() for reduction in pending.reductions]
-    title = max((work.scan_title for work in works.values()), key=lambda t: t != Work.scan_title)
+    own_titles = [work.scan_title for work in works.values() if work.scan_title != Work.scan_title]
+    title = own_titles[0] if own_titles else Work.scan_title
     totals = engine.scan(title, reductions, catalog.chunks)
     records = {name: pending.finish(totals).model_dump() for name, pending in started.items()}
     return ResultRecord(

@@ -1,7 +1,7 @@
 """The folders of Parquet files that `apply` and `convert` write."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +9,16 @@ from catsieve.app.plan import Input
 from catsieve.app.producing import UP_TO_DATE, produce
 from catsieve.app.record import TableRecord
 from catsieve.app.workers import ready
+from catsieve.catalog.files import File
 from catsieve.engine.engine import Engine
 from catsieve.engine.launch.placement import Placement
 from catsieve.errors import JobError
 from catsieve.storage.folder import LISTING, Folder, PathLike, fingerprint
-from catsieve.storage.record import Manifest
+from catsieve.storage.record import Average, Manifest
 from catsieve.storage.staging import Staging
 from catsieve.text import plural
+
+_OTHER_FORMATS = (".root", ".fits", ".fit", ".csv", ".tsv", ".ecsv", ".vot", ".h5", ".hdf5", ".nc")
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,6 +30,11 @@ class WrittenTable:
     files: list[str]
     computed: bool  # false if it was up to date
 
+    @property
+    def averages(self) -> dict[str, Average]:
+        """With `tracks`, the average of each function's product."""
+        return self.record.averages
+
     def __repr__(self) -> str:
         lines = [f"WARNING: {warning}" for warning in self.record.warnings]
         rows, files = plural(self.record.rows, "row"), plural(len(self.files), "file")
@@ -37,6 +45,11 @@ class WrittenTable:
 
 def _folder(path: PathLike, source: Input) -> Folder:
     folder = Folder(path, LISTING)
+    if folder.path.suffix.lower() in _OTHER_FORMATS and not folder.path.is_dir():
+        raise JobError(
+            f"the output is a folder of Parquet files, and {folder.path.name} names a file of "
+            "another format. Leave the suffix out."
+        )
     folder.refuse_inputs(source.catalog.files)
     for pattern in source.patterns:
         reached = Path(os.path.realpath(pattern.partition("**")[0]))
@@ -58,10 +71,17 @@ def write_table(
     placement: Placement,
     *,
     overwrite: bool,
+    further_files: Sequence[File] = (),
 ) -> WrittenTable:
-    """Do the work, unless the output is up to date with the catalog and the settings."""
+    """Do the work, unless the output is up to date with the files and the settings.
+
+    With no settings, nothing can show that it is.
+    """
     folder = _folder(output, source)
-    digest = None if source.in_memory else fingerprint(settings, source.catalog.files)
+    folder.refuse_inputs(further_files)
+    digest = None
+    if settings is not None and not source.in_memory:
+        digest = fingerprint(settings, [*source.catalog.files, *further_files])
 
     def recorded(engine: Engine, staging: Staging) -> TableRecord:
         record = work(engine, staging)

@@ -1,16 +1,31 @@
 """Turning a job's text into expressions that are known to work on every file."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Protocol
 
 import pyarrow as pa
 
+from catsieve.arrays import Floats
+from catsieve.binding.columns import ColumnSource
+from catsieve.binding.sky_functions import in_degrees
 from catsieve.binding.traps import refuse_traps
 from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.extent import extent
 from catsieve.catalog.source import UNREADABLE, fact, field
 from catsieve.catalog.units import conflict
 from catsieve.errors import JobError
-from catsieve.expression.scope import Scope
-from catsieve.expression.tree import Column, Expression, Rows, columns_of
+from catsieve.expression.lists import Within
+from catsieve.expression.scope import Absent, Scope
+from catsieve.expression.tree import (
+    Column,
+    Expression,
+    Rows,
+    columns_of,
+    is_made_of,
+    terms_of,
+    walk,
+)
 from catsieve.expression.values import Values
 from catsieve.spec.base import Keys
 from catsieve.spec.document import Document
@@ -28,22 +43,6 @@ def number(values: Values) -> None:
     values.require("iuf", "this")
 
 
-def tried(catalog: Catalog, expression: Expression, check: Check | None) -> Expression:
-    """Return the expression, once it has worked on the types of every file."""
-    for name in expression.columns:
-        catalog.unit(name)
-    for rows in catalog.blanks(expression.columns):
-        try:
-            if check:
-                check(rows[expression])
-            else:
-                column_of(expression, rows)
-        except JobError as error:
-            raise JobError(f"{error}{_types(catalog, rows)}") from error
-        refuse_traps(catalog, expression, rows)
-    return expression
-
-
 def _types(catalog: Catalog, rows: Rows) -> str:
     forms = {name: catalog.fields(name)[rows.file] for name in sorted(rows.arrays)}
     types = [
@@ -52,14 +51,66 @@ def _types(catalog: Catalog, rows: Rows) -> str:
     return f" In {rows.file}, {' '.join(types)}" if types else ""
 
 
+class Tables(Protocol):
+    """Those that a job joins."""
+
+    def offer(self, binder: "Binder", columns: Mapping[str, str]) -> None: ...
+
+
 class Binder:
     """Binds the expressions of a job to one catalog. Each error names the key that it is about."""
 
     def __init__(self, document: Document, catalog: Catalog, columns: Mapping[str, str]) -> None:
-        self.document, self.catalog = document, catalog
-        self.scope = Scope(catalog.columns, catalog.sources[0].hint)
+        self.document = document
+        self.catalog = catalog
+        self.scope = Scope(
+            catalog.columns, catalog.sources[0].hint, partial(in_degrees, self.source)
+        )
+        self.tables: Tables | None = None
+        self.joined: dict[Expression, ColumnSource] = {}
         self.defined: list[str] = []
         self.define(columns)
+
+    def source(self, expression: Expression) -> ColumnSource | None:
+        """Return where an expression is stored, if it is just a column."""
+        if isinstance(expression, Column):
+            return ColumnSource(self.catalog, expression.name)
+        return self.joined.get(expression)
+
+    def sources(self, expression: Expression, skip: Collection[str] = ()) -> list[ColumnSource]:
+        """Return the columns in an expression, but not those inside the functions to `skip`."""
+        return [source for node in walk(expression, skip) if (source := self.source(node))]
+
+    def unit(self, expression: Expression) -> str:
+        """Return the unit of an expression that is just a column."""
+        source = self.source(expression)
+        return source.unit if source else ""
+
+    def tried(self, expression: Expression, check: Check | None) -> Expression:
+        """Return the expression, once it has worked on the types of every file."""
+        for name in expression.columns:
+            self.catalog.unit(name)
+        for rows in self.catalog.blanks(expression.columns):
+            try:
+                if check:
+                    check(rows[expression])
+                else:
+                    column_of(expression, rows)
+            except JobError as error:
+                raise JobError(f"{error}{_types(self.catalog, rows)}") from error
+            refuse_traps(self.source, expression, rows)
+        return expression
+
+    def extent(
+        self, expressions: Sequence[Expression], is_enough: Callable[[Floats], bool]
+    ) -> tuple[int, Floats] | None:
+        """Return their `extent` in the one table that holds them. With no such table, None."""
+        if all(is_made_of(expression, Column, Within) for expression in expressions):
+            return extent(self.catalog, expressions, is_enough)
+        sources = [source for node in expressions if (source := self.source(node))]
+        if len(sources) < len(expressions) or len({source.catalog for source in sources}) > 1:
+            return None
+        return extent(sources[0].catalog, [Column(source.name) for source in sources], is_enough)
 
     def define(self, columns: Mapping[str, str]) -> None:
         self.defined += columns
@@ -70,10 +121,10 @@ class Binder:
         """Define a job's columns on another catalog, which need not have them all."""
         for name, text in columns.items():
             try:
-                self.scope.define(name, tried(self.catalog, self.scope.parse(text), None))
+                self.scope.define(name, self.tried(self.scope.parse(text), None))
                 self.defined.append(name)
             except JobError as error:
-                self.scope.spoil(name, error)
+                self.scope.spoil(name, error, text)
 
     def weight(self, text: str | None, keys: Keys) -> Expression | None:
         return None if text is None else self.expression(text, keys, number)
@@ -81,11 +132,14 @@ class Binder:
     def where(self, text: str | None, keys: Keys) -> Expression | None:
         return None if text is None else self.expression(text, keys, condition)
 
-    def refuse_other_units(self, other: "Binder", columns: Iterable[str]) -> None:
-        for name in sorted(columns):
-            ours, theirs = self.catalog.unit(name), other.catalog.unit(name)
-            if conflict(ours, theirs):
-                raise JobError(f'"{name}" is in {theirs} here, but in {ours} in the catalog.')
+    def refuse_other_units(self, ours: Expression, other: "Binder", theirs: Expression) -> None:
+        """Refuse a variable whose columns have other units in another catalog."""
+        units = {source.name: source.unit for source in self.sources(ours)}
+        for source in other.sources(theirs):
+            if conflict(unit := units.get(source.name), source.unit):
+                raise JobError(
+                    f'"{source.name}" is in {source.unit} here, but in {unit} in the catalog.'
+                )
 
     def find(self, patterns: Sequence[str], read: ReadSection | None, keys: Keys) -> Catalog:
         """Return another catalog that the job names."""
@@ -93,10 +147,24 @@ class Binder:
             return Catalog.find(patterns, self.document.folder, read)
 
     def on(self, catalog: Catalog, columns: Mapping[str, str]) -> "Binder":
-        """Return a binder for another catalog, which inherits the job's `columns`."""
+        """Return a binder for another catalog, which inherits the job's joins and `columns`."""
         other = Binder(self.document, catalog, {})
+        if self.tables:
+            self.tables.offer(other, columns)
         other.define_if_possible(columns)
         return other
+
+    def known_terms(self, text: str, keys: Keys) -> tuple[list[Expression], list[str]]:
+        """Return the terms of a condition that can be evaluated, and what the others lack."""
+        known = []
+        absent: list[str] = []
+        with self.document.at(*keys):
+            for term in terms_of(self.scope.parse_partly(text)):
+                if lacking := [node.name for node in walk(term) if isinstance(node, Absent)]:
+                    absent += lacking
+                else:
+                    known.append(self.tried(term, condition))
+        return known, absent
 
     def knows(self, text: str) -> bool:
         try:
@@ -106,22 +174,11 @@ class Binder:
 
     def expression(self, text: str, keys: Keys, check: Check | None = None) -> Expression:
         with self.document.at(*keys):
-            return tried(self.catalog, self.scope.parse(text), check)
+            return self.tried(self.scope.parse(text), check)
 
-    def column(self, name: str, keys: Keys, check: Check) -> Expression:
+    def column(self, name: str, keys: Keys, check: Check | None) -> Expression:
         with self.document.at(*keys):
-            return tried(self.catalog, self.scope.resolve(name), check)
-
-    def unit(self, expression: Expression) -> str:
-        """Return the unit of an expression that is just a column."""
-        return self.catalog.unit(expression.name) if isinstance(expression, Column) else ""
-
-    def _facts(self, column: str) -> dict[str, str]:
-        """Return what a copy of a column must remember, lest it be misread."""
-        padded = min(self.catalog.stated(column, "padded"), default="")
-        facts = {"odd": self.catalog.unclear(column), "padded": padded}
-        has_frame = self.catalog.stated(column, "frame")
-        return facts | {"frame": self.catalog.frame(column) if has_frame else ""}
+            return self.tried(self.scope.resolve(name), check)
 
     def kept(self, names: Sequence[str], keys: Keys, taken: Sequence[str]) -> dict[str, Kept]:
         """Return the columns to copy, each in one type that holds it from every file."""
@@ -137,7 +194,8 @@ class Binder:
                 }
                 if UNREADABLE in types.values():
                     raise JobError(f'"{name}" has a type that catsieve cannot read.')
-                facts = self._facts(expression.name) if isinstance(expression, Column) else {}
+                source = self.source(expression)
+                facts = source.facts() if source else {}
                 described = field(name, _common_type(name, types), self.unit(expression), **facts)
                 kept[name] = Kept(expression, described)
         return kept
@@ -157,17 +215,18 @@ def _common_type(name: str, types: dict[str, pa.DataType]) -> pa.DataType:
 
 def side_columns(catalog: Catalog, names: Sequence[str], check: Check) -> list[Expression]:
     """Return the columns of a file other than the job's catalog, such as a list of ids."""
-    scope = Scope(catalog.columns, catalog.sources[0].hint)
+    binder = Binder(Document.of({}), catalog, {})
     try:
-        columns = [scope.resolve(name) for name in names]
+        columns = [binder.scope.resolve(name) for name in names]
     except JobError as error:
         raise JobError(f"{catalog.sources[0].file.name}: {error}") from error
-    return [tried(catalog, column, check) for column in columns]
+    return [binder.tried(column, check) for column in columns]
 
 
-def refuse_padded(catalog: Catalog, ids: Expression) -> None:
-    for name in ids.columns:
-        for why, file in catalog.stated(name, "padded").items():
+def refuse_padded(ids: Iterable[ColumnSource]) -> None:
+    for source in ids:
+        name = source.name
+        for why, file in source.stated("padded").items():
             raise JobError(
                 f'"{name}" in {file} cannot serve as ids: {why}, so 007 may not be 7. Set '
                 f"`read: {{text: [{name}]}}` for both tables, or remove the zeros."

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from catsieve.arrays import Floats
-from catsieve.binding.binder import Binder, tried
+from catsieve.binding.binder import Binder, number
+from catsieve.binding.columns import ColumnSource
 from catsieve.catalog import frames
-from catsieve.catalog.catalog import Catalog
-from catsieve.catalog.glance import extent
 from catsieve.catalog.source import fact
 from catsieve.catalog.units import degrees_per
 from catsieve.errors import JobError
-from catsieve.expression.tree import Call, Column, Expression, Literal, Rows, walk
+from catsieve.expression.parse import SKY_FUNCTIONS
+from catsieve.expression.tree import Call, Expression, Literal, Rows
 from catsieve.expression.values import Values
 from catsieve.spec.base import Keys
 
@@ -49,19 +49,20 @@ def bind_position(
     other_unit = "deg" if unit == "hour" else unit
     latitude = _degrees(binder, second, (*keys, second_key), other_unit, is_hours=False)
     with binder.document.at(*keys, first_key):
-        frame = frames.GALACTIC if first_key == "l" else _frame(binder.catalog, longitude, latitude)
-        is_bare = isinstance(longitude, Column) and not binder.unit(longitude)
+        frame = frames.GALACTIC if first_key == "l" else _frame(binder, longitude, latitude)
+        is_bare = binder.source(longitude) and not binder.unit(longitude)
         if unit is None and is_bare:
-            _refuse_other_units(binder.catalog, longitude, latitude)
+            _refuse_other_units(binder, longitude, latitude)
     converted = f", converted from {frame}" if frame and first_key == "ra" else ""
     return Position(longitude, latitude, frame, f"the positions in {first} and {second}{converted}")
 
 
-def _frame(catalog: Catalog, ra: Expression, dec: Expression) -> str:
+def _frame(binder: Binder, ra: Expression, dec: Expression) -> str:
     """Return the frame that the files state for a pair of equatorial coordinates."""
-    if ra.columns & dec.columns:  # the job converts them itself
+    of_ra, of_dec = (set(binder.sources(angle)) for angle in (ra, dec))
+    if of_ra & of_dec:  # the job converts them itself
         return ""
-    stated = [{catalog.frame(name) for name in angle.columns} - {""} for angle in (ra, dec)]
+    stated = [{source.frame for source in sources} - {""} for sources in (of_ra, of_dec)]
     if frames.GALACTIC in stated[0]:
         raise JobError("this is a Galactic longitude. Give the columns as `sky.l` and `sky.b`.")
     frame, *others = sorted((stated[0] | stated[1]) - {frames.GALACTIC}) or [""]
@@ -71,13 +72,13 @@ def _frame(catalog: Catalog, ra: Expression, dec: Expression) -> str:
     return frame
 
 
-def _refuse_other_units(catalog: Catalog, longitude: Expression, latitude: Expression) -> None:
+def _refuse_other_units(binder: Binder, longitude: Expression, latitude: Expression) -> None:
     """Refuse bare numbers that span just what the whole sky does in hours or radians."""
 
     def are_degrees(ends: Floats) -> bool:
         return bool(np.abs(ends[0]).max() > 24)
 
-    if not (seen := extent(catalog, [longitude, latitude], are_degrees)):
+    if not (seen := binder.extent([longitude, latitude], are_degrees)):
         return
     rows, ends = seen
     (length, height), filled = np.ptp(ends, axis=1), 1 - max(0.01, 8 / rows)
@@ -102,38 +103,40 @@ def _degrees(
     binder: Binder, text: str, keys: Keys, given: str | None, *, is_hours: bool
 ) -> Expression:
     """Return a coordinate in degrees, from the unit that its column states or else the job."""
-    catalog, angle = binder.catalog, binder.expression(text, keys, _number_or_text)
+    angle = binder.expression(text, keys, _number_or_text)
     with binder.document.at(*keys):
-        if any(rows[angle].kind == "U" for rows in catalog.blanks(angle.columns)):
-            if any(catalog.stated(name, "odd") for name in angle.columns):
-                tried(catalog, angle, lambda values: values.require("iuf", "this"))
+        if any(rows[angle].kind == "U" for rows in binder.catalog.blanks(angle.columns)):
+            if any(source.stated("odd") for source in binder.sources(angle)):
+                binder.tried(angle, number)
             unmarked = Literal(15 if is_hours and given != "deg" else 1)
-            return tried(catalog, Call("sexagesimal", angle, unmarked), None)
-        if not isinstance(angle, Column):
-            for node in walk(angle, skip=("degrees", "sin", "cos", "tan")):
-                unit = binder.unit(node)
-                if isinstance(node, Column) and (degrees_per(unit) or 1) > 1:
-                    raise JobError(
-                        f'"{node.name}" is in {unit}, so the unit of this expression is unclear. '
-                        "Name the column alone, which is converted, or put it inside degrees()."
-                    )
-        factor = (
-            _factor(catalog, angle, given)
-            if isinstance(angle, Column)
-            else degrees_per(given or "")
-        )
+            return binder.tried(Call("sexagesimal", angle, unmarked), None)
+        if source := binder.source(angle):
+            factor = _factor(source, given)
+        else:
+            _refuse_unclear_unit(binder, angle)
+            factor = degrees_per(given or "") or 1
     return angle if factor == 1 else Call("*", angle, Literal(factor))
 
 
-def _factor(catalog: Catalog, column: Column, given: str | None) -> float:
+def _refuse_unclear_unit(binder: Binder, angle: Expression) -> None:
+    for source in binder.sources(angle, skip=("degrees", "sin", "cos", "tan", *SKY_FUNCTIONS)):
+        if (degrees_per(source.unit) or 1) > 1:
+            raise JobError(
+                f'"{source.name}" is in {source.unit}, so the unit of this expression is unclear. '
+                "Name the column alone, which is converted, or put it inside degrees()."
+            )
+
+
+def _factor(column: ColumnSource, given: str | None) -> float:
     """Return the degrees in a column's unit."""
-    unit, name = catalog.unit(column.name), column.name
+    unit = column.unit
+    name = column.name
     if (factor := degrees_per(unit or given or "")) is None:
         raise JobError(
             f'"{name}" is in {unit}, which is no unit of angle. Write an expression that gives '
             f"degrees, such as `{name} * 1`."
         )
-    bare = [file for file, form in catalog.fields(name).items() if not fact(form, "unit")]
+    bare = [file for file, form in column.forms.items() if not fact(form, "unit")]
     if unit and bare and factor != degrees_per(given or ""):
         raise JobError(f'"{name}" is in {unit} in some files, but has no unit in {bare[0]}.')
     return factor

@@ -1,11 +1,11 @@
 """Expressions that would run, but cannot mean what they seem to."""
 
-from catsieve.catalog.catalog import Catalog
+from catsieve.binding.columns import ColumnSource, SourceOf
 from catsieve.errors import JobError
 from catsieve.expression.tree import Call, Column, Expression, Literal, Rows, walk
 
 
-def refuse_traps(catalog: Catalog, expression: Expression, blank: Rows) -> None:
+def refuse_traps(source_of: SourceOf, expression: Expression, blank: Rows) -> None:
     """Raise for such an expression, given a batch of no rows that has a file's types."""
     for node in walk(expression):
         if not isinstance(node, Call):
@@ -14,18 +14,14 @@ def refuse_traps(catalog: Catalog, expression: Expression, blank: Rows) -> None:
             _refuse_whole_quotient(node, blank)
         if node.name in ("IS NULL", "coalesce"):
             for tested in node.arguments:
-                _refuse_unclear(catalog, tested)
+                _refuse_unclear(source_of(tested))
 
 
-def _refuse_unclear(catalog: Catalog, tested: Expression) -> None:
-    if isinstance(tested, Column):
-        name, why = f'"{tested.name}"', catalog.unclear(tested.name)
-    else:
-        name, why = "a joined column", tested.unclear
-    if why:
+def _refuse_unclear(tested: ColumnSource | None) -> None:
+    if tested and (why := tested.unclear):
         raise JobError(
-            f"{name} has numbers among other cells, so it is unclear which are missing. {why} "
-            "If the column is text, list it under `read: {text: [...]}`."
+            f'"{tested.name}" has numbers among other cells, so it is unclear which are missing. '
+            f"{why} If the column is text, list it under `read: {{text: [...]}}`."
         )
 
 

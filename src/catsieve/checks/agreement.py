@@ -61,12 +61,16 @@ class AgreementWork(Work[AgreementRecord]):
         )
         with binder.document.at(*keys):
             for name, theirs in self._reference.variables.items():
-                binder.refuse_other_units(other, variables[name].columns & theirs.columns)
+                binder.refuse_other_units(variables[name], other, theirs)
 
     @property
     def expressions(self) -> list[Expression | None]:
         shared = [] if self._other_catalog else self._reference.expressions
         return self._sample.expressions + shared
+
+    @property
+    def elsewhere(self) -> list[Expression | None]:
+        return self._reference.expressions
 
     @property
     def files(self) -> list[File]:

@@ -94,5 +94,12 @@ class Grid:
             columns |= axis.labels(on_axis)
         return columns
 
+    def describe(self, cell: int) -> str:
+        """Return the bins of a cell, in words."""
+        _, bins = self.split(np.array([cell]))
+        return ", ".join(
+            axis.describe(int(at[0])) for axis, at in zip(self.axes, bins, strict=True)
+        )
+
     def __str__(self) -> str:
         return "; ".join(str(part) for part in (self.sky, *self.axes) if part) or "one cell"

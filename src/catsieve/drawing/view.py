@@ -3,7 +3,7 @@
 East is to the left in both.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,9 +11,10 @@ from typing import Any
 import healpy
 import numpy as np
 
-from catsieve.arrays import Floats, Ints
-from catsieve.cube.sharded import ShardedCube
+from catsieve.arrays import Floats, Ints, distinct
+from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
+from catsieve.cube.sparse import Cube
 from catsieve.errors import JobError
 from catsieve.expression.sphere import TO_GALACTIC
 
@@ -39,18 +40,18 @@ class View:
     reach: float | None = None  # from the centre to the side of a zoomed view, in the plane
 
     @classmethod
-    def of(cls, cube: ShardedCube, zoom: bool | None = None, frame: str | None = None) -> "View":
-        """Return the view that suits the cube's occupied pixels, unless `zoom` says which."""
-        if (sky := cube.grid.sky) is None:
+    def of(
+        cls, grid: Grid, occupied: Iterable[Cube], zoom: bool | None, frame: str | None
+    ) -> "View":
+        """Return the view that suits the occupied cells, unless `zoom` says which."""
+        if (sky := grid.sky) is None:
             raise JobError("this result has no `sky`.")
         if (frame := (frame or sky.frame).lower()) not in ("icrs", "galactic"):
             raise JobError(f'the frame is "icrs" or "galactic", but got "{frame}".')
         pixels = np.empty(0, np.int64)
-        for shard in cube if zoom is not False else ():
-            occupied = np.unique(shard.keys // cube.grid.bins)
-            pixels = np.concatenate(
-                [pixels, occupied[:: len(occupied) // 5_000 + 1], occupied[-1:]]
-            )
+        for cube in occupied if zoom is not False else ():
+            own = distinct(cube.keys // grid.bins)
+            pixels = np.concatenate([pixels, own[:: len(own) // 5_000 + 1], own[-1:]])
         if not len(pixels):
             return cls(frame)
         vectors = np.array(healpy.pix2vec(2**sky.order, pixels, nest=True))

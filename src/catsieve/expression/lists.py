@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from catsieve.errors import JobError
-from catsieve.expression.tree import Column, Expression, Rows
+from catsieve.expression.tree import Expression, Rows, TableColumn
 from catsieve.expression.values import NULL, Values, from_arrow
 
 Step = Expression | str  # an index from 0, or the name of a struct's field
@@ -15,9 +15,10 @@ Step = Expression | str  # an index from 0, or the name of a struct's field
 class Within(Expression):
     """What some steps into a column lead to, such as `x[0]` or `jets[1].pt`, or its length."""
 
-    def __init__(self, column: Column, steps: Sequence[Step], *, length: bool = False) -> None:
+    def __init__(self, column: TableColumn, steps: Sequence[Step], *, length: bool = False) -> None:
         self._column, self._steps, self._length = column, steps, length
         indices = [step for step in steps if isinstance(step, Expression)]
+        self.arguments = (column, *indices)
         self.columns = column.columns.union(*(index.columns for index in indices))
         path = (step if isinstance(step, str) else step.signature for step in steps)
         self.signature = f"{column.signature}{list(path)}{'length' * length}"
@@ -26,14 +27,14 @@ class Within(Expression):
     def of(cls, outer: Expression, *steps: Step, length: bool = False) -> "Within":
         if isinstance(outer, Within) and not outer._length:
             return cls(outer._column, [*outer._steps, *steps], length=length)
-        if not isinstance(outer, Column):
-            raise JobError("only a column of the catalog has elements and a length.")
+        if not isinstance(outer, TableColumn):
+            raise JobError("only a stored column has elements and a length.")
         return cls(outer, steps, length=length)
 
     def evaluate(self, rows: Rows) -> Values:
         if rows.parent is not None:
             return rows.parent.value(self).take(rows.picked)
-        array = rows.arrays[self._column.name]
+        array = self._column.stored(rows)
         if isinstance(array, Values) or pa.types.is_null(array.type):  # not read, or not yet typed
             return NULL
         for step in self._steps:

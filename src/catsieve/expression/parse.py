@@ -1,7 +1,8 @@
 """SQL text to an expression tree. What is not on the allow-list is refused."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, ClassVar
 
@@ -14,9 +15,11 @@ from catsieve.expression.operations import FUNCTIONS
 from catsieve.expression.tree import Call, Expression, Listed, Literal
 
 Resolver = Callable[[str], Expression]
+InDegrees = Callable[[Sequence[Expression]], Sequence[Expression]]
 
 MAX_LENGTH = 100_000
 _FEW_OPTIONS = 8
+SKY_FUNCTIONS = ("distance", "gal_l", "gal_b")
 MAX_BRACKETS = 25  # sqlglot spends some twenty Python frames on each level
 
 
@@ -66,8 +69,11 @@ _BINARY: dict[type, str] = {
 _UNARY: dict[type, str] = {exp.Neg: "minus", exp.Not: "NOT", exp.BitwiseNot: "~"}
 
 
-def parse(text: str, resolve: Resolver) -> Expression:
-    """Return the tree of `text`, with `resolve` giving what each name stands for."""
+def parse(text: str, resolve: Resolver, in_degrees: InDegrees = tuple) -> Expression:
+    """Return the tree of `text`.
+
+    `resolve` gives what each name stands for, and `in_degrees` converts a sky function's arguments.
+    """
     if len(text) > MAX_LENGTH:
         raise JobError(f"the expression is longer than the limit of {MAX_LENGTH:,} characters.")
     bare = _QUOTED.sub("x", text)
@@ -85,7 +91,7 @@ def parse(text: str, resolve: Resolver) -> Expression:
     if re.search("[‘’“”]", bare):
         raise JobError("""curly quotes are not SQL. Write 'text' or "a name".""")
     try:
-        return _convert(_Scalar().parse(text)[0], resolve)
+        return _convert(_Scalar().parse(text)[0], resolve, in_degrees)
     except SqlglotError as error:
         first = error.errors[0] if isinstance(error, ParseError) and error.errors else {}
         near = f" near `{first['highlight']}`" if first.get("highlight") else ""
@@ -111,15 +117,18 @@ def _refuse_is_after_comparison(bare: str) -> None:
             compared[-1] = word in "<>="
 
 
-def _convert(node: Any, resolve: Resolver) -> Expression:
+def _convert(node: Any, resolve: Resolver, in_degrees: InDegrees) -> Expression:
+    convert = partial(_convert, resolve=resolve, in_degrees=in_degrees)
+
     def call(name: str, *arguments: Any) -> Call:
-        return Call(name, *[_convert(argument, resolve) for argument in arguments])
+        converted = [_convert(argument, resolve, in_degrees) for argument in arguments]
+        return Call(name, *(in_degrees(converted) if name in SKY_FUNCTIONS else converted))
 
     match node:
         case None:
             raise JobError("the expression is empty.")
         case exp.Paren():
-            return _convert(node.this, resolve)
+            return convert(node.this)
         case exp.Column() if all(isinstance(part, exp.Identifier) for part in node.parts):
             return resolve(".".join(part.name for part in node.parts))
         case exp.Literal() | exp.HexString() | exp.BitString() | exp.Boolean() | exp.Null():
@@ -132,10 +141,10 @@ def _convert(node: Any, resolve: Resolver) -> Expression:
             tested = node.this if node.expression.this else exp.Not(this=node.this)
             return call("IS TRUE", tested)
         case exp.Between() if not node.args.get("symmetric"):
-            x, low, high = (_convert(node.args[key], resolve) for key in ("this", "low", "high"))
+            x, low, high = (convert(node.args[key]) for key in ("this", "low", "high"))
             return Call("AND", Call(">=", x, low), Call("<=", x, high))
         case exp.In() if node.expressions:
-            x, *options = (_convert(part, resolve) for part in (node.this, *node.expressions))
+            x, *options = (convert(part) for part in (node.this, *node.expressions))
             constants: list[Any] = [o.value for o in options if isinstance(o, Literal)]
             kinds = set(map(type, constants))
             is_plain = kinds == {str} or (kinds == {int} and max(constants) < 2**63)
@@ -143,25 +152,25 @@ def _convert(node: Any, resolve: Resolver) -> Expression:
                 return Listed(x, constants)
             return Call("IN", x, *options)
         case exp.Case():
-            subject = node.this and _convert(node.this, resolve)
+            subject = node.this and convert(node.this)
             arguments = []
             for branch in node.args["ifs"]:
-                when = _convert(branch.this, resolve)
+                when = convert(branch.this)
                 arguments.append(Call("=", subject, when) if subject else when)
-                arguments.append(_convert(branch.args["true"], resolve))
-            otherwise = _convert(node.args.get("default") or exp.Null(), resolve)
+                arguments.append(convert(branch.args["true"]))
+            otherwise = convert(node.args.get("default") or exp.Null())
             return Call("CASE", *arguments, otherwise)
         case exp.Bracket() if len(node.expressions) == 1:
             if isinstance(node.expressions[0], exp.Neg):
                 raise JobError("an index counts from 0. For the last, write `x[length(x) - 1]`.")
-            return Within.of(_convert(node.this, resolve), _convert(node.expressions[0], resolve))
+            return Within.of(convert(node.this), convert(node.expressions[0]))
         case exp.Dot(expression=exp.Identifier()):
-            return Within.of(_convert(node.this, resolve), node.expression.name)
+            return Within.of(convert(node.this), node.expression.name)
         case exp.Anonymous() if node.name.lower() == "length" and len(node.expressions) == 1:
-            return Within.of(_convert(node.expressions[0], resolve), length=True)
+            return Within.of(convert(node.expressions[0]), length=True)
         case exp.Anonymous() if node.name.lower() == "contains":
             point, (*centre, radius) = _shapes(node, point=2, circle=3)
-            return Call("<=", call("distance", *point, *centre), _convert(radius, resolve))
+            return Call("<=", call("distance", *point, *centre), *in_degrees([convert(radius)]))
         case exp.Anonymous() if node.name.lower() == "distance" and len(node.expressions) == 2:
             first, second = _shapes(node, point=2)
             return call("distance", *first, *second)

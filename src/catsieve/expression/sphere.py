@@ -1,5 +1,6 @@
 """Geometry on the sky, in degrees."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from catsieve.arrays import Floats
 from catsieve.errors import JobError
 from catsieve.expression.values import Values
 
+SKY_DEGREES = 4 * math.pi * math.degrees(1) ** 2  # square ones
 GAIA_ORDER = 12  # a Gaia id is its order-12 pixel times 2³⁵, plus a running number
 
 # ICRS to Galactic, as astropy defines it.

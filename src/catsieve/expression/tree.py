@@ -24,7 +24,7 @@ class Expression:
     columns: frozenset[str] = frozenset()
     depth = 0
     signature = ""  # equal for trees that are written alike
-    unclear = ""  # of another table's column: why it is unclear which of its values are missing
+    arguments: Sequence["Expression"] = ()
 
     def evaluate(self, rows: "Rows") -> Values:
         raise NotImplementedError
@@ -39,17 +39,32 @@ class Literal(Expression):
         return Values(self.value)
 
 
-class Column(Expression):
+class TableColumn(Expression):
+    """A column as a file stores it: the catalog's own, or a joined table's."""
+
+    name: str  # in its own table
+
+    def stored(self, rows: "Rows") -> pa.Array | Values:
+        """Return its array for a whole batch. It is `Values` if it was not read."""
+        raise NotImplementedError
+
+    def evaluate(self, rows: "Rows") -> Values:
+        if rows.parent is not None:
+            return rows.parent.value(self).take(rows.picked)
+        stored = self.stored(rows)
+        return stored if isinstance(stored, Values) else from_arrow(stored)
+
+
+class Column(TableColumn):
+    """One of the catalog's own."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.columns = frozenset([name])
         self.signature = f"[{name}]"
 
-    def evaluate(self, rows: "Rows") -> Values:
-        if rows.parent is None:
-            stored = rows.arrays[self.name]
-            return stored if isinstance(stored, Values) else from_arrow(stored)
-        return rows.parent.value(self).take(rows.picked)
+    def stored(self, rows: "Rows") -> pa.Array | Values:
+        return rows.arrays[self.name]
 
 
 class Supplied(Expression):
@@ -135,8 +150,27 @@ def walk(expression: Expression, skip: Collection[str] = ()) -> Iterator[Express
         if (node := waiting.pop()) not in seen:
             seen.add(node)
             yield node
-            if isinstance(node, Call) and node.name not in skip:
+            if not (isinstance(node, Call) and node.name in skip):
                 waiting += node.arguments
+
+
+def nodes_of(expressions: Iterable[Expression | None]) -> set[Expression]:
+    return {node for expression in expressions if expression for node in walk(expression)}
+
+
+def terms_of(condition: Expression | None) -> list[Expression]:
+    """Return the distinct conditions that AND joins, at any depth."""
+    terms: dict[Expression, None] = {}
+    seen = set()
+    waiting = [condition] if condition else []
+    while waiting:
+        node = waiting.pop()
+        if not (isinstance(node, Call) and node.name == "AND"):
+            terms[node] = None
+        elif node not in seen:
+            seen.add(node)
+            waiting += reversed(node.arguments)
+    return list(terms)
 
 
 def is_made_of(expression: Expression, *kinds: type) -> bool:
@@ -151,8 +185,7 @@ def columns_of(expressions: Iterable[Expression | None]) -> list[str]:
 
 def supplied_in(expressions: Iterable[Expression | None]) -> set[str]:
     """Return the `Supplied` columns that these expressions use."""
-    nodes = (node for expression in expressions if expression for node in walk(expression))
-    return {node.name for node in nodes if isinstance(node, Supplied)}
+    return {node.name for node in nodes_of(expressions) if isinstance(node, Supplied)}
 
 
 @dataclass(frozen=True)

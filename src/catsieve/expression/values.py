@@ -1,5 +1,6 @@
 """A column's values in NumPy, with one meaning of "missing", and the way to and from Arrow."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -56,6 +57,16 @@ class Values:
             None if self.data is None else self.data[rows],
             None if self.valid is None else self.valid[rows],
         )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Values"]) -> "Values":
+        """Return arrays of one type, end to end."""
+        if parts[0].data is None:
+            return parts[0]
+        data = np.concatenate([part.data for part in parts])
+        if all(part.valid is None for part in parts):
+            return cls(data)
+        return cls(data, np.concatenate([np.broadcast_to(p.present(), len(p.data)) for p in parts]))
 
     def spread(self, length: int) -> "Values":
         """Return one value for each of `length` rows, as a constant needs."""

@@ -7,70 +7,50 @@ import numpy as np
 
 from catsieve.analysis.base import Analysis, Binding, Pending, Run, Stored, Work
 from catsieve.analysis.page import Chapter, Page, Picture, Verdict
-from catsieve.binding.binder import Binder
-from catsieve.binding.positions import Position, bind_position
 from catsieve.catalog.files import File
 from catsieve.drawing.style import axes_or_new, colour, plain
 from catsieve.engine.reduction import Totals
 from catsieve.expression.tree import Expression
+from catsieve.join.by_id import ById, Meeting
+from catsieve.join.by_position import ByPosition
+from catsieve.join.joins import Joins, files_of, prepare
 from catsieve.join.record import JoinRecord, TableAccount
-from catsieve.join.spec import JoinSection, TableSection
-from catsieve.join.table import ById, ByPosition
+from catsieve.join.spec import JoinSection
 from catsieve.text import aligned
 
 _MANY_BY_CHANCE = 0.05  # of the rows used
 
 
-def _own_position(parent: Binder, name: str, given: TableSection, binding: Binding) -> Position:
-    """Return the catalog's positions: those of `match`, else the sky's, else its usual ones."""
-    if given.match:
-        return bind_position(
-            parent, dict(zip(("ra", "dec"), given.match, strict=True)), ("join", name)
-        )
-    hats, sky = parent.catalog.hats, getattr(binding.sections.get("selection"), "sky", None)
-    texts = {"ra": hats.ra, "dec": hats.dec} if hats else {"ra": "ra", "dec": "dec"}
-    return bind_position(
-        parent, sky.coordinates(texts) if sky else texts, ("join", name), sky and sky.unit
-    )
-
-
 class JoinWork(Work[JoinRecord]):
     def __init__(self, section: JoinSection, binding: Binding) -> None:
-        binder = binding.binder
-        parent = binder.on(binder.catalog, binding.columns)
+        sky = getattr(binding.sections.get("selection"), "sky", None)
+        self._joins = Joins(section.root, sky)
+        binding.binder.tables = self._joins
         self._tables = [
-            ById(name, given, binder, parent)
-            if given.column
-            else ByPosition(name, given, binder, _own_position(parent, name, given, binding))
-            for name, given in section.root.items()
+            self._joins.join(name, binding.binder, binding.columns) for name in section.root
         ]
         self.scans_before = sum(isinstance(table, ByPosition) for table in self._tables)
 
     @property
     def expressions(self) -> list[Expression | None]:
-        placed = (table.own.expressions for table in self._tables if isinstance(table, ByPosition))
-        return [*(table.own_id for table in self._tables), *(e for pair in placed for e in pair)]
+        return [expression for table in self._tables for expression in table.own_expressions]
 
     @property
     def files(self) -> list[File]:
-        return [file for table in self._tables for file in table.files]
+        return files_of(self._tables)
 
     def describe(self) -> list[str]:
         ways = (t.section.column or f"position within {t.section.within}" for t in self._tables)
         return [f"Join of {t.name}, by {way}" for t, way in zip(self._tables, ways, strict=True)]
 
     def start(self, run: Run) -> Pending[JoinRecord]:
-        numbers = {run.catalog.label(file): at for at, file in enumerate(run.catalog.files)}
-        accounts, meetings = {}, {}
-        for table in self._tables:
-            table.prepared.stem = run.staging.scratch / f"join-{table.name}"
-            if isinstance(table, ById):
-                meetings[table] = table.prepare(run.staging)
-            elif isinstance(table, ByPosition):
-                table.prepared.file_numbers = numbers
-                accounts[table.name] = table.prepare(run)
+        # A template or a reference may have joined a table to its own catalog too.
+        prepare(dict.fromkeys([*self._tables, *self._joins.used_in(run.expressions)]), run)
+        by_id = [table for table in self._tables if isinstance(table, ById)]
+        meetings = {table: Meeting(table.match, run.staging) for table in by_id}
 
         def finish(totals: Totals) -> JoinRecord:
+            accounts = {t.name: t.account for t in self._tables if isinstance(t, ByPosition)}
             for table, meeting in meetings.items():
                 accounts[table.name] = table.account(run.staging, totals[meeting])
             for name, account in accounts.items():

@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from catsieve.arrays import Ints
 from catsieve.binding.ids import look_up
-from catsieve.catalog.source import fact
-from catsieve.expression.tree import Expression, Rows
-from catsieve.expression.values import Values, from_arrow
+from catsieve.expression.tree import Expression, Rows, TableColumn
+from catsieve.expression.values import Values
 
 ROW_BITS = 40  # of a catalog row's key, below the number of its file
 
@@ -71,17 +70,18 @@ class Found(_FromBatch):
         return Values(rows.value(self._match).valid)
 
 
-class Joined(_FromBatch):
+class Joined(TableColumn):
     def __init__(self, match: Match, column: pa.Field) -> None:
-        self._match, self.field, self.columns = match, column, match.columns
+        self._match = match
+        self.field = column
+        self.name = column.name
+        self.columns = match.columns
         self.signature = f"{match.signature}.{column.name}"
-        self.unclear = fact(column, "odd")
-        self.is_used = False  # until a job's expression is tried with it
 
-    def _of(self, rows: Rows) -> Values:
-        self.is_used, places = True, rows.value(self._match)
+    def stored(self, rows: Rows) -> pa.Array:
+        places = rows.value(self._match)
         if not places.present().any():
-            return from_arrow(pa.nulls(rows.length, self.field.type))
+            return pa.nulls(rows.length, self.field.type)
         with pa.memory_map(str(self._match.prepared.path("table"))) as file:
-            column = pa.ipc.open_file(file).get_batch(0)[self.field.name]
-            return from_arrow(column.take(pa.array(places.data, mask=~places.present())))
+            column = pa.ipc.open_file(file).get_batch(0)[self.name]
+            return column.take(pa.array(places.data, mask=~places.present()))

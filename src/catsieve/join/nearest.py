@@ -14,12 +14,11 @@ from catsieve.arrays import Floats, Ints
 from catsieve.binding.positions import Position
 from catsieve.cube.sky import Sky
 from catsieve.engine.reduction import Partial, Reduction, Tally
-from catsieve.expression.sphere import chord, vectors
+from catsieve.expression.sphere import SKY_DEGREES, chord, vectors
 from catsieve.expression.tree import Expression, Rows
 from catsieve.join.columns import Prepared
 from catsieve.storage.staging import Staging
 
-SKY_DEGREES = 4 * math.pi * math.degrees(1) ** 2  # square ones
 NEAR = np.dtype([("row", "i8"), ("key", "i8"), ("first", "f8"), ("second", "f8")])
 
 _BLOCK_ROWS = 1 << 19

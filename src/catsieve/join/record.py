@@ -1,11 +1,14 @@
 """The `join` part of a stored result."""
 
+from pydantic import Field
+
 from catsieve.storage.record import ByName, Record
 
 
 class TableAccount(Record):
-    """Where a second table's rows went. Each is in the first of the last four that applies."""
+    """Where a second table's rows went. Each is in the first of `cut` to `used` that applies."""
 
+    paths: list[str] = Field(default_factory=list)  # absolute; none for a table in memory
     read: int
     cut: int
     unmatched: int

@@ -11,16 +11,17 @@ from matplotlib.figure import Figure
 from ruamel.yaml import YAML
 
 from catsieve.analysis.page import Chapter, Page, Picture, Verdict
-from catsieve.app.result import Published, Result, as_result
-from catsieve.selection.plots.page import Point, chapters, comparison
+from catsieve.app.result import LoneFunction, Result, as_result
+from catsieve.functions.plots.page import Point, chapters, comparison
+from catsieve.functions.selection_function import SelectionFunction
 from catsieve.storage.folder import REPORT, PathLike
 from catsieve.storage.staging import replacing
 
 
 def report(
-    result: Result | PathLike,
+    result: Result | SelectionFunction | PathLike,
     *,
-    compare: Result | PathLike | None = None,
+    compare: Result | SelectionFunction | PathLike | None = None,
     subsample: str | None = None,
     at: Sequence[Point] = (),
     output: PathLike | None = None,
@@ -29,7 +30,7 @@ def report(
     """Write a result's verdicts and figures as one HTML file.
 
     Args:
-        result: A result, or its folder.
+        result: A result, its folder, or any function.
         compare: Another selection function to show beside it.
         subsample: Show only this one.
         at: Where to compare the two, such as `[{"g": 13, "c": 1}]`.
@@ -60,9 +61,9 @@ def report(
 
 
 def _pages(result: Result, subsample: str | None) -> list[Page]:
-    if isinstance(result, Published):
+    if isinstance(result, LoneFunction):
         sf = result.subsample(subsample)
-        return [Page(chapters=chapters({sf.name: sf.cells}))]
+        return [Page(chapters=chapters({sf.name: sf.function}))]
     stored = result.stored
     return [analysis.page(stored.part(analysis), subsample) for analysis in stored.analyses]
 
@@ -74,14 +75,14 @@ def _comparison(result: Result, other: Result, subsample: str | None, at: Sequen
         f"{path.parent.name}/{path.name}" if result.path.name == other.path.name else path.name
         for path in (result.path, other.path)
     )
-    pictures = list(comparison(ours.cells, theirs.cells, (first, second), at))
+    pictures = list(comparison(ours.function, theirs.function, (first, second), at))
     return Page(chapters=[Chapter("Comparison", pictures)])
 
 
 def _html(result: Result, pages: Sequence[Page]) -> str:
     verdicts = [Verdict("warning", text) for text in result.warnings]
     verdicts = verdicts or [Verdict("good", "No check raised a warning.")]
-    record = None if isinstance(result, Published) else result.stored.record
+    record = None if isinstance(result, LoneFunction) else result.stored.record
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
     templates.filters["png"] = _png
     return templates.get_template("page.html").render(

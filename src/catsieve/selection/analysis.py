@@ -1,58 +1,37 @@
-"""The `selection` section as an analysis: its summary, and its part of the report."""
+"""The `selection` section as an analysis: its functions, summary and part of the report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 
-import numpy as np
-
-from catsieve.analysis.base import Analysis, Application, Binding, Stored
+from catsieve.analysis.base import Analysis, Annotator, Application, Binding, Stored
 from catsieve.analysis.page import Page, Verdict
 from catsieve.errors import UnknownNameError, suggestion
-from catsieve.prior.beta import ONE_SIGMA
-from catsieve.selection.adding import definition_of, origins_of
-from catsieve.selection.apply import ProbabilityAnnotator
-from catsieve.selection.cellmap import CellMap
-from catsieve.selection.columns import WEIGHT_SUMS, stored_names
-from catsieve.selection.efficiency import WeightSums
-from catsieve.selection.footprint import Footprint
-from catsieve.selection.record import EfficiencyRecord, IdListRecord, SelectionRecord
+from catsieve.functions.counted import Counted
+from catsieve.functions.estimators import Estimator, FixedPrior
+from catsieve.functions.footprint import footprint_from
+from catsieve.functions.learnt import LearntPrior
+from catsieve.functions.recipe import Recipe, origins_of
+from catsieve.functions.spec import BetaPrior, prior_shapes
+from catsieve.functions.stored import StoredCube, reader_of
+from catsieve.selection.columns import stored_names, successes_name
+from catsieve.selection.rebind import annotators
+from catsieve.selection.record import IdListRecord, SelectionRecord
 from catsieve.selection.run import SelectionWork
-from catsieve.selection.spec import BetaPrior, Prior, SelectionSection
-from catsieve.selection.store import stored_estimators
+from catsieve.selection.spec import SelectionSection
 from catsieve.text import aligned, plural
 
 _ROWS_TO_VALIDATE = 100
 
-_Stored = Stored[SelectionSection, SelectionRecord]
-
-
-def _footprint(stored: _Stored) -> Footprint | None:
-    file = stored.record.footprint
-    return Footprint.from_bytes(file.read(stored.folder)) if file else None
-
-
-def stored_maps(stored: _Stored) -> dict[str, CellMap]:
-    """Return the estimates of each subsample."""
-    record = stored.record
-    origins = frozenset(origins_of(stored.inputs) | {str(stored.folder)})
-    return {
-        name: CellMap(
-            name,
-            estimator,
-            record.rows,
-            record.units,
-            origins,
-            definition_of(stored.section, name, stored.columns),
-            _footprint(stored),
-        )
-        for name, estimator in stored_estimators(stored.section, record, stored.folder)
-    }
+StoredSelection = Stored[SelectionSection, SelectionRecord]
 
 
 def no_subsample(name: str, known: Iterable[str]) -> UnknownNameError:
     return UnknownNameError(f'there is no subsample "{name}". {suggestion(str(name), known)}')
 
 
-class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
+class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
+    """The section as far as it counts rows. `efficiency` extends it to weights."""
+
     name = "selection"
     section_type = SelectionSection
     record_type = SelectionRecord
@@ -60,93 +39,114 @@ class SelectionAnalysis(Analysis[SelectionSection, SelectionRecord]):
     def bind(self, section: SelectionSection, binding: Binding) -> SelectionWork:
         return SelectionWork(section, binding)
 
-    def annotator(self, stored: _Stored, application: Application) -> ProbabilityAnnotator:
-        estimators = {
-            name: estimator.prepared()
-            for name, estimator in stored_estimators(stored.section, stored.record, stored.folder)
+    def estimator(self, stored: StoredSelection, subsample: str) -> Estimator:
+        section, record = stored.section, stored.record
+        assert section.prior
+        cube = StoredCube(section.grid(), reader_of(stored.folder), record.shards)
+        names = stored_names(subsample, weighted=False)
+        within = [record.within.get(subsample, {}).get(axis) for axis in section.axes]
+        if shapes := prior_shapes(section.prior):
+            return FixedPrior(cube, names, *shapes, within=within)
+        return LearntPrior(cube, names, record.priors.get(subsample), within=within)
+
+    def functions(self, stored: StoredSelection) -> dict[str, Counted]:
+        """Return the function of each subsample."""
+        record = stored.record
+        origins = origins_of(stored.inputs, str(stored.folder))
+        footprint = (
+            footprint_from(record.footprint.read(stored.folder)) if record.footprint else None
+        )
+        return {
+            name: Counted(
+                name,
+                stored.section.grid(),
+                self.estimator(stored, name),
+                record.rows,
+                record.units,
+                footprint,
+                origins,
+                _recipe(stored, name),
+            )
+            for name in stored.section.subsamples
         }
-        return ProbabilityAnnotator.of(
-            stored.section, stored.where, estimators, _footprint(stored), application
-        )
 
-    def summary(self, stored: _Stored) -> list[str]:
-        section, record, grid = stored.section, stored.record, stored.section.grid()
-        weighted = section.weight is not None
-        title = (
-            f"Efficiency map, weighted by {section.weight}" if weighted else "Selection function"
-        )
-        lines = [title, f"  Rows: {record.rows}"]
-        if grid.sky:
-            lines.append(f"  Sky: {grid.sky}, from {record.pixels_from}")
-        lines += [f"  Axis {axis}" for axis in grid.axes]
-        occupied = sum(shard.cells for shard in record.shards)
-        lines.append(f"  Cells: {occupied:,} occupied of {grid.size:,}")
-        if section.prior:
-            lines.append(f"  Prior: {_prior_words(section.prior)}")
-        if record.loadings:
-            apart = "fitted apart" if section.shapes == "separate" else "given the same shapes"
-            lines.append(f"  Passing and failing rows are {apart}; the errors include the fit's")
+    def annotators(self, stored: StoredSelection, application: Application) -> list[Annotator]:
+        return list(annotators(self.functions(stored), application))
 
-        n = record.rows.used
-        last = "rows where the prior dominates"
-        if weighted:
-            last = "efficiency"
-        elif section.prior == "hierarchical":
-            last = "unreachable"
-        table = [["subsample", "n", "k", "k/n", last]]
-        for name in section.subsamples:
-            names = stored_names(name, weighted=weighted)
-            k = record.totals[names["k"]]
-            if weighted:
-                figure = _efficiency(record, name)
-            elif name in record.prior_dominates:
-                figure = f"{record.prior_dominates[name] / max(n, 1):.1%}"
-            elif name in record.priors:
-                figure = f"{record.priors[name].unreachable:.1%}"
-            else:
-                figure = "-"
-            table.append([name, f"{n:,}", f"{k:,}", f"{k / n:.4g}" if n else "-", figure])
-        lists = [_list_line(name, ids) for name, ids in record.lists.items()]
-        return [*lines, "", *aligned(table), *lists]
+    def summary(self, stored: StoredSelection) -> list[str]:
+        prior, record = stored.section.prior, stored.record
+        words = f"Beta({prior.alpha}, {prior.beta})" if isinstance(prior, BetaPrior) else prior
+        if prior == "hierarchical":
+            title = "unreachable"
+            shares = {name: learnt.unreachable for name, learnt in record.priors.items()}
+        else:
+            title = "rows where the prior dominates"
+            shares = {
+                name: n / max(record.rows.used, 1) for name, n in record.prior_dominates.items()
+            }
+        table = count_table(stored, title, {name: f"{share:.1%}" for name, share in shares.items()})
+        return ["Selection function", *count_lines(stored), f"  Prior: {words}", "", *table]
 
-    def page(self, stored: _Stored, subsample: str | None) -> Page:
-        from catsieve.selection.plots.page import chapters, trust
+    def page(self, stored: StoredSelection, subsample: str | None) -> Page:
+        from catsieve.functions.plots.page import chapters, trust
 
-        record, maps = stored.record, stored_maps(stored)
+        record = stored.record
+        functions = self.functions(stored)
         if subsample is not None:
-            if subsample not in maps:
-                raise no_subsample(subsample, maps)
-            maps = {subsample: maps[subsample]}
-        verdicts, shown = [], chapters(maps) if record.rows.used else []
+            if subsample not in functions:
+                raise no_subsample(subsample, functions)
+            functions = {subsample: functions[subsample]}
+        verdicts = []
+        shown = chapters(functions) if record.rows.used else []
         for name, rows in record.prior_dominates.items():
             share = f"{rows / max(record.rows.used, 1):.1%} of the rows"
             note = f"For {name}, {share} are in cells where the prior dominates."
             verdicts.append(Verdict("note", note))
         if stored.section.prior and record.rows.used >= _ROWS_TO_VALIDATE:
-            advice, figures = trust(maps)
-            verdicts, shown = advice + verdicts, [*shown, figures]
+            advice, figures = trust(functions)
+            verdicts = advice + verdicts
+            shown.append(figures)
         return Page(verdicts, {"selection": record.rows}, shown)
 
 
-def _prior_words(prior: Prior) -> str:
-    if isinstance(prior, BetaPrior):
-        return f"Beta({prior.alpha}, {prior.beta})"
-    return prior
-
-
-def _efficiency(record: SelectionRecord, subsample: str) -> str:
-    if record.efficiencies:
-        whole = record.efficiencies[subsample]
+def _recipe(stored: StoredSelection, subsample: str) -> Recipe:
+    given = stored.section.subsamples[subsample]
+    if isinstance(given, str):
+        condition = given
     else:
-        names = stored_names(subsample, weighted=True)
-        sums = WeightSums(*(np.array(record.totals[names[kind]], float) for kind in WEIGHT_SUMS))
-        mean, low, high = map(
-            float, (sums.estimate(), *sums.interval(ONE_SIGMA, may_collapse=True))
+        condition = (
+            f"{given.column} is listed in {', '.join(PurePath(path).name for path in given.ids)}"
         )
-        whole = EfficiencyRecord(mean=mean, low=low, high=high, unphysical_cells=0)
-    figure = "-" if whole.mean is None else f"{whole.mean:.4f} [{whole.low:.4f}, {whole.high:.4f}]"
-    cells = whole.unphysical_cells
-    return f"{figure}; {plural(cells, 'unphysical cell')}" if cells else figure
+    return Recipe(
+        **dict(stored.definitions),
+        subsample=condition,
+        weight=stored.section.weight,
+        axes={name: name for name in stored.section.axes},
+    )
+
+
+def count_lines(stored: StoredSelection) -> list[str]:
+    record = stored.record
+    grid = stored.section.grid()
+    lines = [f"  Rows: {record.rows}"]
+    if grid.sky:
+        lines.append(f"  Sky: {grid.sky}, from {record.pixels_from}")
+    lines += [f"  Axis {axis}" for axis in grid.axes]
+    occupied = sum(shard.cells for shard in record.shards)
+    return [*lines, f"  Cells: {occupied:,} occupied of {grid.size:,}"]
+
+
+def count_table(stored: StoredSelection, title: str, figures: Mapping[str, str]) -> list[str]:
+    """Return the totals of each subsample, with one more column."""
+    record = stored.record
+    n = record.rows.used
+    table = [["subsample", "n", "k", "k/n", title]]
+    for name in stored.section.subsamples:
+        k = record.totals[successes_name(name)]
+        table.append(
+            [name, f"{n:,}", f"{k:,}", f"{k / n:.4g}" if n else "-", figures.get(name, "-")]
+        )
+    return [*aligned(table), *(_list_line(name, ids) for name, ids in record.lists.items())]
 
 
 def _list_line(name: str, ids: IdListRecord) -> str:

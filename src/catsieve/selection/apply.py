@@ -1,133 +1,152 @@
-"""Giving the rows of another catalog their probabilities."""
+"""Giving the rows of any catalog the values of a function."""
 
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from catsieve.analysis.base import Annotations, Annotator, Application
+from catsieve.analysis.base import Annotations, Annotator
 from catsieve.arrays import Floats, Ints
-from catsieve.cube.axes import Bins
-from catsieve.cube.codes import OUTSIDE
+from catsieve.cube.noise import Noise
 from catsieve.expression.tree import Expression, Rows, columns_of
-from catsieve.expression.values import NULL, Values, to_arrow
-from catsieve.selection.bind import bind_locator
-from catsieve.selection.estimators import STATUSES, Estimator
-from catsieve.selection.footprint import Footprint
-from catsieve.selection.interpolation import interpolated, logit_shifts, weights_between
+from catsieve.expression.values import Values, to_arrow
+from catsieve.functions.average import AverageSums
+from catsieve.functions.base import Function
+from catsieve.functions.estimators import STATUSES
+from catsieve.functions.points import Points
 from catsieve.selection.locator import Locator
-from catsieve.selection.spec import SelectionSection
+from catsieve.storage.record import Average
 
-_SUFFIXES = ("p", "low", "high", "n", "status", "weight")
 _STATUSES = (*STATUSES, "cut")
+_HAS_CELL = [STATUSES.index(status) for status in ("ok", "empty", "unphysical")]
 
 
 @dataclass(frozen=True)
-class ProbabilityAnnotator(Annotator):
+class Thinning:
+    """A random number for each row, which no other file or row of the catalog can change."""
+
+    seed: int
+    file_names: Mapping[str, str]  # by the catalog's labels, which depend on the other files
+
+    def chances(self, name: str, rows: Rows, points: Points) -> Floats:
+        # A row's own values keep apart the files of one name that lie in different folders.
+        marks = np.arange(rows.start, rows.start + rows.length).astype(np.uint64)
+        for numbers in points.as_floats():
+            marks = marks * np.uint64(0x9E3779B97F4A7C15) + np.nan_to_num(numbers).view(np.uint64)
+        noise = Noise.seeded(self.seed, 1).of(ascii([name, self.file_names[rows.file]]))
+        return noise.uniform(marks.view(np.int64))[:, 0]
+
+
+@dataclass(frozen=True)
+class FunctionAnnotator(Annotator):
+    functions: Mapping[str, Function]  # by the stem of their columns. They share a grid
     locator: Locator
-    where: Expression | None
-    unused_where: str | None  # the job's, if the catalog lacks its columns
-    estimators: Mapping[str, Estimator]  # by subsample
+    where: Sequence[Expression]  # all of which a row of the parent passes
+    absent: Sequence[str]  # the columns for lack of which some terms of `where` are left out
     level: float
     interpolate: bool
-    seed: int | None  # if rows are to be drawn
+    thinning: Thinning | None
+    average_draws: int = 0  # for the error of each function's average, if that is wanted
 
-    @classmethod
-    def of(
-        cls,
-        section: SelectionSection,
-        where: str | None,
-        estimators: Mapping[str, Estimator],
-        footprint: Footprint | None,
-        application: Application,
-    ) -> Self:
-        binder, sky = application.binder, section.sky
-        has_positions = application.redefined & {"ra", "dec"}
-        if sky and sky.source_id and (has_positions or not binder.knows(sky.source_id)):
-            by_position = sky.model_copy(update={"source_id": None})
-            section = section.model_copy(update={"sky": by_position})
-        # An efficiency map's own `where` chose its calibration sample, and says nothing of others.
-        where, unused = where if section.weight is None else None, None
-        if where and not binder.knows(where):
-            where, unused = None, where
-        return cls(
-            bind_locator(binder, section, footprint),
-            application.where or binder.where(where, ("where",)),
-            None if application.where else unused,
-            estimators,
-            application.level,
-            application.interpolate,
-            application.draw,
-        )
+    def _suffixes(self, function: Function) -> list[str]:
+        suffixes = ["p", "low", "high", "n", "status", "weight", "drawn"]
+        unwanted = {
+            "n": not function.can_be_summed,
+            "weight": not function.is_probability,
+            "drawn": self.thinning is None,
+        }
+        return [suffix for suffix in suffixes if not unwanted.get(suffix)]
 
     @property
     def names(self) -> list[str]:
-        suffixes = _SUFFIXES + ("drawn",) * (self.seed is not None)
-        return [f"{name}_{suffix}" for name in self.estimators for suffix in suffixes]
+        functions = self.functions.items()
+        return [f"{name}_{end}" for name, function in functions for end in self._suffixes(function)]
 
     @property
     def expressions(self) -> list[Expression | None]:
-        return [self.where, *self.locator.expressions]
+        return [*self.where, *self.locator.expressions]
 
     @property
     def any_unit(self) -> list[str]:
         return columns_of(self.locator.place.expressions) if self.locator.place else []
 
     def annotate(self, batches: Sequence[Rows]) -> Annotations:
-        keys = np.concatenate([self.locator.keys(rows) for rows in batches])
-        is_cut = np.zeros(len(keys), np.bool_)
-        if self.where:
-            is_cut = ~np.concatenate([rows.true(self.where) for rows in batches])
-            keys[is_cut] = OUTSIDE
-        cells, cell_of_row = np.unique(keys, return_inverse=True)
-        on_axes = self._values(batches)
-        columns, counts = {}, []
-        for name, estimator in self.estimators.items():
-            by_cell = estimator.describe(cells, self.level)
-            by_row = {column: values[cell_of_row] for column, values in by_cell.items()}
-            by_row["weight"] = weights_between(estimator, keys, on_axes)
-            if self.interpolate:
-                by_row = interpolated(by_row, logit_shifts(estimator, keys, on_axes))
-            by_row["status"][is_cut] = _STATUSES.index("cut")
-            for suffix in _SUFFIXES:
-                values = by_row["mean" if suffix == "p" else suffix]
-                array = to_arrow(Values(values, keys >= 0 if suffix == "n" else None), len(keys))
-                if suffix == "status":
-                    array = pa.DictionaryArray.from_arrays(array, list(_STATUSES))
-                columns[f"{name}_{suffix}"] = array
-            if self.seed is not None:
-                chances = np.concatenate([_uniform(self.seed, name, rows) for rows in batches])
-                columns[f"{name}_drawn"] = pa.array(chances < by_row["mean"])
-            counts.append(np.bincount(by_row["status"], minlength=len(_STATUSES)))
-        return Annotations(columns, np.array(counts))
+        # A value meets the edges in its own precision, so only batches of one type are joined.
+        def types(rows: Rows) -> list[Any]:
+            return [getattr(rows[axis].data, "dtype", None) for axis in self.locator.axes.values()]
 
-    def _values(self, batches: Sequence[Rows]) -> list[Values]:
-        """Return the rows' values on each axis that has bins."""
-        return [
-            Values(np.concatenate([rows.floats(expression) for rows in batches]))
-            if isinstance(axis, Bins)
-            else NULL
-            for axis, expression in zip(self.locator.grid.axes, self.locator.axes, strict=True)
-        ]
+        parts = [self._annotate(list(alike)) for _, alike in groupby(batches, types)]
+        columns = {name: pa.concat_arrays([p.columns[name] for p in parts]) for name in self.names}
+        return Annotations(columns, np.sum([part.sums for part in parts], axis=0))
 
-    def notes(self, counts: Ints) -> list[str]:
+    def _annotate(self, batches: Sequence[Rows]) -> Annotations:
+        by_batch = [self.locator.points(rows) for rows in batches]
+        points = Points.joined(by_batch)
+        is_kept = np.ones(points.length, np.bool_)
+        for term in self.where:
+            is_kept &= np.concatenate([rows.true(term) for rows in batches])
+        if not is_kept.all():
+            points = points.take(np.flatnonzero(is_kept))
+
+        def of_all_rows(values: NDArray[Any], when_cut: Any) -> NDArray[Any]:
+            if points.length == len(is_kept):
+                return values
+            whole = np.full(len(is_kept), when_cut, values.dtype)
+            whole[is_kept] = values
+            return whole
+
+        columns: dict[str, pa.Array] = {}
+        sums = []
+        for name, function in self.functions.items():
+            described = function.describe(points, self.level, self.interpolate)
+            status = of_all_rows(described["status"], _STATUSES.index("cut"))
+            values = {
+                "p": Values(of_all_rows(described["mean"], np.nan)),
+                "low": Values(of_all_rows(described["low"], np.nan)),
+                "high": Values(of_all_rows(described["high"], np.nan)),
+                "n": Values(of_all_rows(described["n"], 0), np.isin(status, _HAS_CELL)),
+            }
+            if function.is_probability:
+                weights = function.weights(points, counted=True)
+                values["weight"] = Values(of_all_rows(weights, np.nan))
+            if self.thinning:
+                pairs = zip(batches, by_batch, strict=True)
+                chances = np.concatenate([self.thinning.chances(name, *pair) for pair in pairs])
+                values["drawn"] = Values(chances < values["p"].data)
+            arrays = {suffix: to_arrow(column, len(status)) for suffix, column in values.items()}
+            arrays["status"] = pa.DictionaryArray.from_arrays(status, list(_STATUSES))
+            columns |= {f"{name}_{end}": arrays[end] for end in self._suffixes(function)}
+            sums.append(self._sums(function, points, status))
+        return Annotations(columns, np.array(sums))
+
+    def _sums(self, function: Function, points: Points, status: Ints) -> Floats:
+        """Return the rows of each status, and then any sums for the average."""
+        counts = np.bincount(status, minlength=len(_STATUSES)).astype(np.float64)
+        if not self.average_draws:
+            return counts
+        average = AverageSums.of(function, points, np.ones(points.length), self.average_draws)
+        return np.append(counts, average.totals)
+
+    def averages(self, sums: Floats) -> dict[str, Average]:
+        pairs = zip(self.functions, sums, strict=True) if self.average_draws else ()
+        found = {name: AverageSums(own[len(_STATUSES) :]).average() for name, own in pairs}
+        return {name: average for name, average in found.items() if average.rows}
+
+    def notes(self, sums: Floats) -> list[str]:
         notes = [f"Pixels from {self.locator.place.origin}"] if self.locator.place else []
-        if self.unused_where:
+        if self.absent:
+            effect = "Only the other terms cut" if self.where else "All rows count as parent rows"
             notes.append(
-                f"All rows count as parent rows: the catalog lacks columns of the job's `where` "
-                f"({self.unused_where}). --where gives another."
+                f"{effect}: the catalog lacks columns of the job's `where` "
+                f"({', '.join(self.absent)}). --where gives another."
             )
-        for name, by_status in zip(self.estimators, counts, strict=True):
-            words = (f"{n:,} {status}" for n, status in zip(by_status, _STATUSES, strict=True) if n)
-            notes.append(f"{name}: {', '.join(words)}")
-        return notes
-
-
-def _uniform(seed: int, subsample: str, rows: Rows) -> Floats:
-    """Return a random number for each row, which depends only on its file and its place there."""
-    names = (zlib.crc32(text.encode(errors="replace")) for text in (subsample, rows.file))
-    bits = np.random.PCG64([seed, *names]).advance(rows.start)
-    return np.random.Generator(bits).random(rows.length)
+        for name, counts in zip(self.functions, sums, strict=True):
+            by_status = zip(counts, _STATUSES, strict=False)
+            notes.append(
+                f"{name}: {', '.join(f'{n:,.0f} {status}' for n, status in by_status if n)}"
+            )
+        return notes + [f"The average of {n}: {found}" for n, found in self.averages(sums).items()]

@@ -7,3 +7,7 @@ def stored_names(subsample: str, *, weighted: bool) -> dict[str, str]:
     """Return the cube's name for each sum that a subsample's estimate needs. All share `n`."""
     sums = ("k", *WEIGHT_SUMS) if weighted else ("k",)
     return {"n": "n"} | {name: f"{name}_{subsample}" for name in sums}
+
+
+def successes_name(subsample: str) -> str:
+    return stored_names(subsample, weighted=False)["k"]

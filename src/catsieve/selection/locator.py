@@ -1,18 +1,19 @@
-"""From rows to the cells of a grid."""
+"""From rows to the points of a function, and to the cells of its grid."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from catsieve.arrays import Ints
 from catsieve.binding.positions import Position
-from catsieve.cube.codes import MISSING, OUTSIDE
+from catsieve.catalog.frames import GALACTIC
+from catsieve.cube.codes import MISSING
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError
 from catsieve.expression.tree import Call, Expression, Literal, Rows
 from catsieve.expression.values import Values
-from catsieve.selection.footprint import Footprint
+from catsieve.functions.points import Pixels, Points, Positions
 
 GAIA_BITS = 59  # below a Gaia id's order-0 pixel
 
@@ -20,24 +21,19 @@ GAIA_BITS = 59  # below a Gaia id's order-0 pixel
 @dataclass(frozen=True)
 class FromPosition:
     position: Position
-    footprint: Footprint | None
 
     @property
     def origin(self) -> str:
-        return self.position.origin + ", within the footprint" * bool(self.footprint)
+        return self.position.origin
 
     @property
     def expressions(self) -> list[Expression]:
         return self.position.expressions
 
-    def pixels(self, sky: Sky, rows: Rows) -> Ints:
-        if self.position.frame == sky.frame:
-            pixels = sky.from_own_frame(*self.position.stored(rows))
-        else:
-            pixels = sky.from_icrs(*self.position.icrs(rows))
-        if self.footprint:
-            pixels[self.footprint.excludes(*self.position.icrs(rows))] = OUTSIDE
-        return pixels
+    def of(self, rows: Rows) -> Positions:
+        if self.position.frame == GALACTIC:
+            return Positions(*self.position.stored(rows), GALACTIC)
+        return Positions(*self.position.icrs(rows), "icrs")
 
 
 @dataclass(frozen=True)
@@ -45,12 +41,14 @@ class FromIndex:
     """An integer that holds an order-0 pixel above its lowest `bits`."""
 
     index: Expression
+    sky: Sky
     origin: str
     bits: int = GAIA_BITS
 
     @property
     def expressions(self) -> list[Expression]:
-        return [self.index]
+        # Written so, the engine sees which of the index's bits matter.
+        return [Call(">>", self.index, Literal(self.bits - 2 * self.sky.order))]
 
     @staticmethod
     def check(values: Values) -> None:
@@ -61,31 +59,23 @@ class FromIndex:
             )
         values.require("iu", "`source_id`")
 
-    def pixels(self, sky: Sky, rows: Rows) -> Ints:
+    def of(self, rows: Rows) -> Pixels:
         index = rows[self.index]
         if index.data is None:
-            return np.full(rows.length, MISSING)
-        return sky.from_index(index, self.bits)
+            return Pixels(np.full(rows.length, MISSING), self.sky)
+        return Pixels(self.sky.from_index(index, self.bits), self.sky)
 
 
 @dataclass(frozen=True)
 class Locator:
     grid: Grid
     place: FromPosition | FromIndex | None
-    axes: tuple[Expression, ...]
+    axes: Mapping[str, Expression]  # by name
 
     @property
     def expressions(self) -> list[Expression]:
-        if isinstance(self.place, FromIndex) and self.grid.sky:
-            # Written so, the engine sees which of the index's bits matter.
-            below = Literal(self.place.bits - 2 * self.grid.sky.order)
-            return [*self.axes, Call(">>", self.place.index, below)]
-        return [*self.axes, *(self.place.expressions if self.place else ())]
+        return [*self.axes.values(), *(self.place.expressions if self.place else ())]
 
-    def keys(self, rows: Rows) -> Ints:
-        """Return each row's cell, `MISSING` or `OUTSIDE`."""
-        if self.place and self.grid.sky:
-            pixels = self.place.pixels(self.grid.sky, rows)
-        else:
-            pixels = np.zeros(rows.length, np.int64)
-        return self.grid.locate(pixels, [rows[axis] for axis in self.axes])
+    def points(self, rows: Rows) -> Points:
+        values = {name: rows[expression] for name, expression in self.axes.items()}
+        return Points(rows.length, self.place.of(rows) if self.place else None, values)

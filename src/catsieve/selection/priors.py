@@ -1,6 +1,5 @@
 """The prior's part of a run: how far a fixed one pulls, and learning the hierarchical one."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -9,12 +8,10 @@ import numpy as np
 
 from catsieve.analysis.base import Run
 from catsieve.arrays import Ints
+from catsieve.functions.learnt import occupied_posteriors, prior_record, read_model
+from catsieve.functions.stored import PriorRecord, ShardRecord, StoredCube, store_shard
 from catsieve.prior.posteriors import Audit
-from catsieve.selection import shards
-from catsieve.selection.columns import stored_names
-from catsieve.selection.learnt import occupied_posteriors
-from catsieve.selection.record import PriorRecord, ShardRecord
-from catsieve.selection.store import StoredCube, read_model
+from catsieve.selection.columns import successes_name
 from catsieve.storage.record import CheckedFile
 from catsieve.storage.staging import Staging
 
@@ -54,24 +51,17 @@ def _learn(run: Run, cube: StoredCube, subsample: str) -> _Learnt:
 
     # One shard is done sooner here than sent away.
     each = map if len(cube) == 1 else partial(run.engine.each, "Learning the prior")
-    successes = stored_names(subsample, weighted=False)["k"]
+    successes = successes_name(subsample)
     model = learn(Counts(cube, successes), each)
     if model is None:
         return None
-    for folder in ("priors", "posteriors", f"posteriors/{subsample}"):
+    for folder in ("priors", f"posteriors/{subsample}"):
         run.staging.make(folder)
     file = run.staging.store(f"priors/{subsample}.npz", to_bytes(model))
     store = partial(_store_posteriors, run.staging, cube, subsample, file)
     entries, audits = zip(*each(store, range(len(cube))), strict=True)
     audit = sum(audits[1:], audits[0])
-    balance = audit.balance()
-    record = PriorRecord(
-        model=file,
-        posteriors=list(entries),
-        weight_cap=balance.weight_cap if math.isfinite(balance.weight_cap) else None,
-        unreachable=balance.unreachable,
-    )
-    return record, audit.predicted
+    return prior_record(file, list(entries), audit.balance()), audit.predicted
 
 
 def _store_posteriors(
@@ -79,7 +69,7 @@ def _store_posteriors(
 ) -> tuple[ShardRecord, Audit]:
     from catsieve.prior.counts import Counts
 
-    counts = Counts(cube, stored_names(subsample, weighted=False)["k"])
-    posteriors, audit = occupied_posteriors(read_model(cube.folder, file, counts), shard)
+    counts = Counts(cube, successes_name(subsample))
+    posteriors, audit = occupied_posteriors(read_model(cube.read, file, counts), shard)
     start = int(cube.bounds[shard])
-    return shards.store(staging, f"posteriors/{subsample}", shard, start, posteriors), audit
+    return store_shard(staging.store, f"posteriors/{subsample}", shard, start, posteriors), audit

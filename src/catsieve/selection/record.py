@@ -3,13 +3,8 @@
 from pydantic import Field
 
 from catsieve.cube.within import Within
+from catsieve.functions.stored import PriorRecord, ShardRecord
 from catsieve.storage.record import CheckedFile, Record, RowCounts
-from catsieve.sweights.loadings import Layout
-
-
-class ShardRecord(CheckedFile):
-    start: int  # its first key
-    cells: int  # that are occupied
 
 
 class IdListRecord(Record):
@@ -17,31 +12,6 @@ class IdListRecord(Record):
     distinct: int
     lacking: int  # in the parent sample
     examples: list[int | str]  # of those
-
-
-class LoadingsRecord(Record):
-    """What an sWeighted map keeps of the fit's errors."""
-
-    layouts: dict[str, Layout]  # by subsample
-    shards: list[ShardRecord]
-
-
-class EfficiencyRecord(Record):
-    """Of all the cells as one, with its 68% interval. None if the weights sum to 0 or less."""
-
-    mean: float | None
-    low: float | None
-    high: float | None
-    unphysical_cells: int
-
-
-class PriorRecord(Record):
-    """A learnt prior."""
-
-    model: CheckedFile
-    posteriors: list[ShardRecord]  # of the occupied cells, for each shard of the counts
-    weight_cap: float | None  # None if the weights need none
-    unreachable: float
 
 
 class SelectionRecord(Record):
@@ -55,5 +25,3 @@ class SelectionRecord(Record):
     prior_dominates: dict[str, int]  # the rows in cells where a fixed prior does
     within: dict[str, dict[str, Within]] = Field(default_factory=dict)  # by subsample and axis
     footprint: CheckedFile | None = None
-    loadings: LoadingsRecord | None = None
-    efficiencies: dict[str, EfficiencyRecord] | None = None  # by subsample; format 1 has none

@@ -1,208 +1,172 @@
 """Running the section: counting, merging the counts, and learning the prior."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
-
-import numpy as np
 
 from catsieve.analysis.base import Binding, Pending, Run, Work
 from catsieve.catalog.files import File
 from catsieve.engine.checkpoints import Memo
-from catsieve.engine.reduction import Totals
 from catsieve.expression.tree import Expression
-from catsieve.prior.beta import ONE_SIGMA
-from catsieve.selection import doubt, shards
-from catsieve.selection.bind import bind_locator
-from catsieve.selection.cellmap import CellMap
-from catsieve.selection.columns import stored_names
-from catsieve.selection.estimators import STATUSES, Estimator
+from catsieve.functions.spec import prior_shapes
+from catsieve.functions.stored import PriorRecord, ShardRecord, StoredCube, reader_of
+from catsieve.selection import shards
+from catsieve.selection.bind import bind_place
+from catsieve.selection.columns import stored_names, successes_name
 from catsieve.selection.footprint import bind_footprint
-from catsieve.selection.passes import Count, Counted
+from catsieve.selection.locator import Locator
+from catsieve.selection.passes import Count, CountSums
 from catsieve.selection.priors import Pull, learn_and_store
-from catsieve.selection.record import (
-    EfficiencyRecord,
-    LoadingsRecord,
-    PriorRecord,
-    SelectionRecord,
-    ShardRecord,
-)
-from catsieve.selection.spec import SelectionSection, prior_shapes
-from catsieve.selection.store import StoredCube, stored_estimators
+from catsieve.selection.record import IdListRecord, SelectionRecord
+from catsieve.selection.spec import SelectionSection
 from catsieve.selection.subsamples import Subsample, bind_subsample
 from catsieve.storage.staging import Staging
-from catsieve.sweights.fitting import JobFits
-from catsieve.sweights.histograms import BinnedVariable
-from catsieve.sweights.run import Assumption, Condition, SWeightsWork
-from catsieve.sweights.weighting import Weighting
 
-_MANY_IDS, _MANY_IDS_SHARE = 5, 0.02  # that a parent lacks
+# A parent that lacks this many of a list's ids, and this share of them, gets a warning.
+_MANY_IDS = 5
+_MANY_IDS_SHARE = 0.02
 _MEASURED_ROWS = 2_000_000  # the most whose places within their bins are summed
 
 
 class SelectionWork(Work[SelectionRecord]):
+    title = "Selection function"
     uses_compiled_loops = True
 
     def __init__(self, section: SelectionSection, binding: Binding) -> None:
-        binder, sweights = binding.binder, binding.earlier.get(SWeightsWork)
-        self._section, self._where = section, binding.where
-        self._weight = binder.weight(section.weight, ("selection", "weight"))
-        self._subsamples = [
+        binder = binding.binder
+        self.section = section
+        self._where = binding.where
+        self.subsamples = [
             bind_subsample(binder, name, given) for name, given in section.subsamples.items()
         ]
-        self._footprint, self._footprint_files = None, list[File]()
+        self._footprint = None
+        self._footprint_files: list[File] = []
         if section.sky and section.sky.footprint:
             self._footprint, self._footprint_files = bind_footprint(binder, section.sky.footprint)
-        self._locator = bind_locator(binder, section, self._footprint)
+        with binder.document.at("selection"):
+            grid = section.grid()
+        place = None
+        if section.sky:
+            place = bind_place(binder, section.sky, takes_pixels=not self._footprint)
+        axes = {
+            axis.name: binder.column(axis.name, ("selection", "axes", axis.name), axis.check)
+            for axis in grid.axes
+        }
+        self.locator = Locator(grid, place, axes)
+        self._units = {name: unit for name, axis in axes.items() if (unit := binder.unit(axis))}
         self._prepared: dict[str, Subsample] = {}
-        self._has_sweights = bool(sweights and sweights.is_in(self._weight))
-        if sweights and self._has_sweights:
-            self._rely_on(sweights)
-        units = zip(section.axes, map(binder.unit, self._locator.axes), strict=True)
-        self._units = {name: unit for name, unit in units if unit}
 
-    def _rely_on(self, sweights: SWeightsWork) -> None:
-        """Tell the fit what this map assumes of its weights, and which rows to fit apart."""
-        for keys, expression in self._variables():
-            sweights.refuse_dependent(expression, ("selection", *keys))
-        for binned in map(BinnedVariable, self._locator.grid.axes, self._locator.axes):
-            sweights.assumptions.append(Assumption(binned, in_map=True))
-        for subsample in self._subsamples:
-            prepare = partial(self._condition, subsample)
-            sweights.conditions[subsample.name] = Condition(
-                prepare, self._section.shapes == "separate"
-            )
-
-    def _prepare(self, subsample: Subsample, staging: Staging) -> Subsample:
+    def prepared(self, subsample: Subsample, staging: Staging) -> Subsample:
         if subsample.name not in self._prepared:
             self._prepared[subsample.name] = subsample.prepared(staging)
         return self._prepared[subsample.name]
 
-    def _condition(self, subsample: Subsample, staging: Staging) -> Expression:
-        return self._prepare(subsample, staging).condition(staging)
-
-    def _variables(self) -> Iterator[tuple[tuple[str, ...], Expression]]:
+    def variables(self) -> Iterator[tuple[tuple[str, ...], Expression]]:
         """Yield what decides a row's cell and its success, each with its keys in the section."""
-        for subsample in self._subsamples:
+        for subsample in self.subsamples:
             yield ("subsamples", subsample.name), subsample.expression
-        for name, expression in zip(self._section.axes, self._locator.axes, strict=True):
+        for name, expression in self.locator.axes.items():
             yield ("axes", name), expression
-        for expression in self._locator.place.expressions if self._locator.place else ():
+        for expression in self.locator.place.expressions if self.locator.place else ():
             yield ("sky",), expression
 
     @property
     def expressions(self) -> list[Expression | None]:
-        return [self._where, self._weight, *(expression for _, expression in self._variables())]
+        return [self._where, *(expression for _, expression in self.variables())]
 
     @property
     def files(self) -> list[File]:
-        listed = [file for subsample in self._subsamples for file in subsample.files]
+        listed = [file for subsample in self.subsamples for file in subsample.files]
         return listed + self._footprint_files
 
+    @property
+    def _pixels_from(self) -> str | None:
+        if self.locator.place is None:
+            return None
+        origin = self.locator.place.origin
+        return f"{origin}, within the footprint" if self._footprint else origin
+
     def describe(self) -> list[str]:
-        grid, place = self._locator.grid, self._locator.place
-        kind = "Efficiency map" if self._weight else "Selection function"
-        lines = [f"{kind} of {', '.join(self._section.subsamples)}"]
-        if place:
-            lines.append(f"  Sky: {grid.sky}, from {place.origin}")
+        grid = self.locator.grid
+        lines = [f"{self.title} of {', '.join(self.section.subsamples)}"]
+        if grid.sky:
+            lines.append(f"  Sky: {grid.sky}, from {self._pixels_from}")
         return [*lines, *(f"  Axis {axis}" for axis in grid.axes), f"  Cells: {grid.size:,}"]
 
-    def start(self, run: Run) -> Pending[SelectionRecord]:
-        subsamples = [self._prepare(subsample, run.staging) for subsample in self._subsamples]
-        weightings = {}
-        if self._has_sweights and self._weight and (fits := run.earlier.get(JobFits)):
-            for name in self._section.subsamples:
-                weightings[name] = Weighting.of(self._weight, fits.by_side.get(name, fits.main))
-        count = Count(
-            self._where,
-            self._locator,
-            subsamples,
-            self._weight,
-            weightings,
-            run.staging,
-            run.catalog.rows // _MEASURED_ROWS + 1,
+    def count(self, run: Run) -> Count:
+        subsamples = [self.prepared(subsample, run.staging) for subsample in self.subsamples]
+        measured_every = run.catalog.rows // _MEASURED_ROWS + 1
+        return Count(
+            self._where, self.locator, self._footprint, subsamples, run.staging, measured_every
         )
 
-        def finish(totals: Totals) -> SelectionRecord:
-            record = self._finish(run, subsamples, totals[count])
-            if weightings:
-                loadings = self._store_loadings(run, weightings, totals[count])
-                record = record.model_copy(update={"loadings": loadings})
-            if self._weight:
-                maps = stored_estimators(self._section, record, run.staging.result)
-                efficiencies = {name: _efficiency(estimator) for name, estimator in maps}
-                record = record.model_copy(update={"efficiencies": efficiencies})
-            return record
+    def start(self, run: Run) -> Pending[SelectionRecord]:
+        count = self.count(run)
+        return Pending([count], lambda totals: self.finish(run, count, totals[count]))
 
-        return Pending([count], finish)
-
-    def _store_loadings(
-        self, run: Run, weightings: Mapping[str, Weighting], counted: Counted
-    ) -> LoadingsRecord:
-        layouts = {name: weighting.influence.layout for name, weighting in weightings.items()}
-        parts = next(iter(layouts.values())).parts
-        run.staging.make(doubt.FOLDER)
-        planned = shards.plan(counted.loading_outlines, self._locator.grid, parts)
-        merged = run.engine.each("Merging", partial(_merge_loadings, run.staging), planned)
-        return LoadingsRecord(layouts=layouts, shards=merged)
-
-    def _finish(
-        self, run: Run, subsamples: Sequence[Subsample], counted: Counted
-    ) -> SelectionRecord:
-        section, grid = self._section, self._locator.grid
+    def finish(self, run: Run, count: Count, sums: CountSums) -> SelectionRecord:
+        section = self.section
+        grid = self.locator.grid
         shapes = section.prior and prior_shapes(section.prior)
-        run.staging.make(shards.FOLDER)
         fixed = dict.fromkeys(section.subsamples, shapes) if shapes else {}
+        run.staging.make(shards.FOLDER)
+        outlines = sums.outlines[shards.FOLDER]
         merge = partial(_merge_once, run.engine.checkpoints.memo, fixed)
-        merged = run.engine.each("Merging", merge, shards.plan(counted.outlines, grid))
+        merged = run.engine.each("Merging", merge, shards.plan(outlines, grid))
         entries = [entry for entry, _ in merged]
         pulls = {name: sum((by_name[name] for _, by_name in merged), Pull()) for name in fixed}
+
         predicted = {name: pull.predicted for name, pull in pulls.items()}
         priors: dict[str, PriorRecord] = {}
         if section.prior == "hierarchical":
-            cube = StoredCube(grid, run.staging.result, entries)
+            cube = StoredCube(grid, reader_of(run.staging.result), entries)
             for name in section.subsamples:
                 with run.engine.timed("Learning the prior"):
                     learnt = learn_and_store(run, cube, name)
                 if learnt:
                     priors[name], predicted[name] = learnt
 
-        if not counted.rows.used:
-            run.warnings.append("no row lies in the grid. Check `where` and the axes.")
-        for name, total in predicted.items():
-            k = counted.totals[stored_names(name, weighted=False)["k"]]
-            if _is_far(total, counted.rows.used, k):
-                mend = "Leave `prior` out, so that it is learnt. " if fixed else ""
-                mend += "`catsieve report` scores other orders and priors."
-                run.warnings.append(
-                    f'the probabilities of "{name}" sum to {total:,.0f} over the parent, '
-                    f"where there are {k:,}: the prior pulls on cells of few rows. {mend}"
-                )
-        records = {s.name: s.record(run.staging, len(counted.outlines)) for s in subsamples}
+        records = {own.name: own.record(run.staging, len(outlines)) for own in count.subsamples}
         lists = {name: record for name, record in records.items() if record}
-        for name, ids in lists.items():
-            if ids.lacking >= max(_MANY_IDS, _MANY_IDS_SHARE * ids.distinct):
-                cut = ", or `where` cuts them" if self._where else ""
-                run.warnings.append(
-                    f'the parent lacks {ids.lacking:,} of the {ids.distinct:,} ids of "{name}". '
-                    f"They may be of another release, as Gaia DR2's differ from DR3's{cut}."
-                )
+        run.warnings.extend(self._warnings(sums, predicted, lists))
         footprint = None
         if self._footprint:
             footprint = run.staging.store("footprint.npz", self._footprint.to_bytes())
         return SelectionRecord(
-            rows=counted.rows,
-            totals=counted.totals,
-            pixels_from=self._locator.place.origin if self._locator.place else None,
+            rows=sums.rows,
+            totals=sums.totals,
+            pixels_from=self._pixels_from,
             units=self._units,
             lists=lists,
             shards=entries,
             priors=priors,
             prior_dominates={name: pull.dominated for name, pull in pulls.items()},
-            within=counted.within,
-            efficiencies={},
+            within=sums.within,
             footprint=footprint,
         )
+
+    def _warnings(
+        self, sums: CountSums, predicted: Mapping[str, float], lists: Mapping[str, IdListRecord]
+    ) -> Iterator[str]:
+        if not sums.rows.used:
+            yield "no row lies in the grid. Check `where` and the axes."
+        advice = "`catsieve report` scores other orders and priors."
+        if self.section.prior != "hierarchical":
+            advice = f"Leave `prior` out, so that it is learnt. {advice}"
+        for name, total in predicted.items():
+            k = sums.totals[successes_name(name)]
+            if _is_far(total, sums.rows.used, k):
+                yield (
+                    f'the probabilities of "{name}" sum to {total:,.0f} over the parent, '
+                    f"where there are {k:,}: the prior pulls on cells of few rows. {advice}"
+                )
+        cut = ", or `where` cuts them" if self._where else ""
+        for name, ids in lists.items():
+            if ids.lacking >= max(_MANY_IDS, _MANY_IDS_SHARE * ids.distinct):
+                yield (
+                    f'the parent lacks {ids.lacking:,} of the {ids.distinct:,} ids of "{name}". '
+                    f"They may be of another release, as Gaia DR2's differ from DR3's{cut}."
+                )
 
 
 _Merged = tuple[ShardRecord, dict[str, Pull]]
@@ -225,20 +189,6 @@ def _merge(
         n, k = (cube.sums[stored] for stored in stored_names(name, weighted=False).values())
         pulls[name] = Pull.of(n, k, alpha, beta)
     return entry, pulls
-
-
-def _merge_loadings(staging: Staging, shard: shards.Shard) -> ShardRecord:
-    return shards.merge(staging, doubt.FOLDER, shard)[0]
-
-
-def _efficiency(estimator: Estimator) -> EfficiencyRecord:
-    whole = CellMap("", estimator).only().estimator.describe(np.zeros(1, np.int64), ONE_SIGMA)
-    figures = {name: whole[name].item() for name in ("mean", "low", "high")}
-    statuses = (estimator.describe(shard.keys, None)["status"] for shard in estimator.cube)
-    return EfficiencyRecord(
-        **{name: None if math.isnan(figure) else figure for name, figure in figures.items()},
-        unphysical_cells=sum(int(np.sum(s == STATUSES.index("unphysical"))) for s in statuses),
-    )
 
 
 def _is_far(predicted: float, n: int, k: float) -> bool:

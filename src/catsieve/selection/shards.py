@@ -12,12 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from catsieve.catalog.files import reading
 from catsieve.cube.grid import Grid
 from catsieve.cube.sparse import Cube
-from catsieve.selection.record import ShardRecord
+from catsieve.functions.stored import ShardRecord, store_shard
 from catsieve.storage.staging import Staging
 
 SHARD_CELLS = 1 << 20  # of the chunks' cubes, before they merge
@@ -95,23 +94,4 @@ def merge(staging: Staging, folder: str, shard: Shard) -> tuple[ShardRecord, Cub
             cube = Cube.from_arrow(pa.ipc.open_file(file).read_all())
         parts.append(cube.between(shard.start, shard.stop))
     cube = Cube.total(parts)
-    return store(staging, folder, shard.index, shard.start, cube), cube
-
-
-def store(staging: Staging, folder: str, index: int, start: int, cube: Cube) -> ShardRecord:
-    stored = staging.store(f"{folder}/part-{index:06}.parquet", encode(cube))
-    return ShardRecord(**stored.model_dump(), start=start, cells=len(cube))
-
-
-def encode(cube: Cube) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    table = pa.Table.from_batches([cube.to_arrow()])
-    whole = [field.name for field in table.schema if pa.types.is_integer(field.type)]
-    pq.write_table(
-        table,
-        sink,
-        use_dictionary=False,
-        column_encoding=dict.fromkeys(whole, "DELTA_BINARY_PACKED"),
-        write_page_checksum=True,
-    )
-    return sink.getvalue()
+    return store_shard(staging.store, folder, shard.index, shard.start, cube), cube

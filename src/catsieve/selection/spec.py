@@ -9,13 +9,12 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 from catsieve.cube.grid import Grid, refuse_large
 from catsieve.cube.sky import Sky
 from catsieve.expression.sphere import GAIA_ORDER
-from catsieve.prior.beta import FIXED_PRIORS
+from catsieve.functions.spec import RESERVED_NAMES, Prior
 from catsieve.selection.columns import WEIGHT_SUMS
 from catsieve.spec.axis import AxisSection
 from catsieve.spec.base import (
     Angle,
     Name,
-    Positive,
     Section,
     Sql,
     Texts,
@@ -25,9 +24,8 @@ from catsieve.spec.base import (
 )
 from catsieve.spec.read import ReadSection
 
-# A table of results has these columns, and `estimate` has these arguments.
+# A table of results has these columns.
 _TAKEN = ("n", "k", "mean", "variance", "low", "high", "status", *WEIGHT_SUMS)
-_ARGUMENTS = ("level", "seed", "draws", "sky", "healpix", "ax", "zoom", "interpolate", "counted")
 
 
 DEFAULT_PRIOR = "hierarchical"
@@ -88,23 +86,6 @@ class SkySection(Section):
             )
 
 
-class BetaPrior(Section):
-    alpha: Positive
-    beta: Positive
-
-
-Prior = Annotated[
-    Annotated[Literal["uniform", "jeffreys", "hierarchical"], BeforeValidator(lowered), Tag("name")]
-    | Annotated[BetaPrior, Tag("numbers")],
-    Discriminator(lambda given: "numbers" if isinstance(given, dict | BetaPrior) else "name"),
-]
-
-
-def prior_shapes(prior: Prior) -> tuple[float, float] | None:
-    """Return α and β of a fixed prior, and None for the one that is learnt."""
-    return (prior.alpha, prior.beta) if isinstance(prior, BetaPrior) else FIXED_PRIORS.get(prior)
-
-
 class IdsSection(Section):
     ids: Texts
     column: str
@@ -116,10 +97,6 @@ SubsampleSection = Annotated[
     Annotated[Sql, Tag("condition")] | Annotated[IdsSection, Tag("list")],
     Discriminator(lambda given: "list" if isinstance(given, dict | IdsSection) else "condition"),
 ]
-
-
-class PriorChoice(Section):
-    prior: Prior
 
 
 class SelectionSection(Section):
@@ -149,7 +126,7 @@ class SelectionSection(Section):
             raise problem("two names differ only in letter case.", "subsamples")
         bounds = [f"{name}_{side}" for name in self.axes for side in ("low", "high")]
         for name, axis in self.axes.items():
-            if name in _ARGUMENTS or (axis.values and name in (*_TAKEN, *bounds)):
+            if name in RESERVED_NAMES or (axis.values and name in (*_TAKEN, *bounds)):
                 raise problem(
                     f'results use the name "{name}". Give the column another under `columns`.',
                     "axes",

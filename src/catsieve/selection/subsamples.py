@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from catsieve.arrays import Bools
 from catsieve.binding.binder import Binder, condition, read_columns, refuse_padded, side_columns
+from catsieve.binding.columns import ColumnSource
 from catsieve.binding.ids import IdCheck, comparable, look_up
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
@@ -96,8 +97,8 @@ class IdList(Subsample):
         else:
             parent_id = binder.expression(section.match, (*keys, "match"), check)
         with binder.document.at(*keys):
-            refuse_padded(catalog, column)
-            refuse_padded(binder.catalog, parent_id)
+            listed = [ColumnSource(catalog, name) for name in column.columns]
+            refuse_padded([*listed, *binder.sources(parent_id)])
         return cls(name, parent_id, catalog, column, unsigned)
 
     @property

@@ -10,12 +10,14 @@ import numpy as np
 
 from catsieve.app.plan import Input
 from catsieve.arrays import Floats
+from catsieve.binding.binder import Binder
 from catsieve.errors import CatsieveError, JobError
 from catsieve.expression.scope import Scope
 from catsieve.expression.tree import Column
 from catsieve.fit.shapes.base import BINS
 from catsieve.fit.starts import peaks
 from catsieve.selection.bind import are_gaia_ids
+from catsieve.spec.document import Document
 from catsieve.starter.sample import Sample
 
 _WORDS = ("true", "false", "null")
@@ -101,7 +103,7 @@ def _sky(sample: Sample) -> list[str]:
     elif (
         (ids := sample.named("source_id"))
         and all(rows[Column(ids)].kind == "i" for rows in catalog.blanks([ids]))
-        and are_gaia_ids(catalog, Column(ids))
+        and are_gaia_ids(Binder(Document.of({}), catalog, {}), Column(ids))
     ):
         place = [f"    source_id: {ids}  # taken for Gaia ids"]
     else:

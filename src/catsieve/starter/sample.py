@@ -7,12 +7,13 @@ from contextlib import closing, suppress
 import numpy as np
 
 from catsieve.arrays import Bools, Floats
-from catsieve.binding.binder import tried
+from catsieve.binding.binder import Binder
 from catsieve.catalog.catalog import Catalog
 from catsieve.errors import CatsieveError
 from catsieve.expression.scope import Scope
 from catsieve.expression.tree import Call, Column, Literal, Rows
 from catsieve.expression.values import Values
+from catsieve.spec.document import Document
 
 _PIECES = 24
 _COLUMNS = 300
@@ -41,9 +42,10 @@ class Sample:
 
     def _usable(self, kinds: str) -> list[str]:
         names = []
+        binder = Binder(Document.of({}), self.catalog, {})
         for name in self.catalog.columns:
             with suppress(CatsieveError):
-                tried(self.catalog, Column(name), lambda values: values.require(kinds, "it"))
+                binder.tried(Column(name), lambda values: values.require(kinds, "it"))
                 if any(str(form.type) != "null" for form in self.catalog.fields(name).values()):
                     names.append(name)
         return names

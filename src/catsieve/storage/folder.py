@@ -63,9 +63,12 @@ class Folder:
             raise DataError(f"{path} cannot be read: {error}.") from error
         if not isinstance(record, dict) or "catsieve_format" not in record:
             return None
+        return self.of_known_format(record)
+
+    def of_known_format(self, record: dict[str, Any]) -> dict[str, Any]:
         if record["catsieve_format"] not in range(1, FORMAT + 1):
             raise DataError(
-                f"{path} has format {record['catsieve_format']}, and catsieve {VERSION} reads "
+                f"{self.path} has format {record['catsieve_format']}, and catsieve {VERSION} reads "
                 f"formats up to {FORMAT}. Upgrade catsieve."
             )
         return record

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catsieve.errors import DataError
-from catsieve.expression.tree import Column, Expression, Rows
+from catsieve.expression.tree import Expression, Rows, TableColumn
 from catsieve.expression.values import Values, to_arrow
 from catsieve.storage.staging import Staging, start_flush, writing
 
@@ -21,9 +21,9 @@ ORIGIN = ("source_file", "source_row")
 
 
 def column_of(expression: Expression, rows: Rows) -> pa.Array:
-    """Return a catalog's column as it is stored, whatever its type, or else the job's own."""
-    if isinstance(expression, Column):
-        return rows.arrays[expression.name]
+    """Return a table's column as it is stored, whatever its type, or else the job's own."""
+    if isinstance(expression, TableColumn):
+        return expression.stored(rows)
     return to_arrow(rows[expression], rows.length)
 
 

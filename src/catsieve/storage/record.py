@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, RootModel
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, RootModel
 
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import reading
@@ -127,3 +127,26 @@ class RowCounts:
 
     def __str__(self) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in asdict(self).items())
+
+
+@dataclass(frozen=True)
+class Average:
+    """The mean over the rows that have a value. `left_out` is the number of the others."""
+
+    mean: float
+    error: float
+    rows: int
+    left_out: int
+
+    def __str__(self) -> str:
+        return f"{self.mean:.6g} ± {self.error:.2g}, over {self.rows:,} rows"
+
+
+class Definitions(Record):
+    """How a job came from a catalog's columns to its own, as it wrote that."""
+
+    columns: dict[str, str] = Field(default_factory=dict)
+    join: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)  # that can be read again
+    where: str | None = None
+    sky: dict[str, JsonValue] | None = None
+    units: dict[str, str] = Field(default_factory=dict)  # of the columns read, by folded names

@@ -57,7 +57,7 @@ class Staging:
     def make(self, folder: str) -> None:
         """Make a folder of the result. Workers never do, so a late one cannot bring it back."""
         with writing(self.result / folder):
-            (self.result / folder).mkdir(exist_ok=True)
+            (self.result / folder).mkdir(parents=True, exist_ok=True)
 
     def name_of(self, path: Path) -> str:
         """Return a path as a reduction lists it among its `files`, for a checkpoint to look for."""

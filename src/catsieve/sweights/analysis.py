@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from catsieve.analysis.base import Analysis, Application, Binding, Stored
+from catsieve.analysis.base import Analysis, Annotator, Application, Binding, Stored
 from catsieve.analysis.page import Chapter, Page, Picture, Verdict
 from catsieve.fit.support import Support
 from catsieve.spec.base import Section
@@ -15,7 +15,6 @@ from catsieve.sweights.borrowing import with_borrowed_values
 from catsieve.sweights.record import PartRecord, SWeightsRecord
 from catsieve.sweights.run import SWeightsWork, describe_split
 from catsieve.sweights.spec import SWeightsSection
-from catsieve.sweights.split import describe_cell
 from catsieve.sweights.stored import StoredFit
 from catsieve.text import aligned
 
@@ -42,11 +41,11 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
     def bind(self, section: SWeightsSection, binding: Binding) -> SWeightsWork:
         return SWeightsWork(section, binding)
 
-    def annotator(self, stored: _Stored, application: Application) -> WeightAnnotator:
-        return WeightAnnotator.of(StoredFit.of(stored), stored.where, application)
+    def annotators(self, stored: _Stored, application: Application) -> list[Annotator]:
+        return [WeightAnnotator.of(StoredFit.of(stored), stored.definitions, application)]
 
     def needs(self, stored: _Stored, application: Application) -> list[str]:
-        section, where = stored.section, None if application.where else stored.where
+        section, where = stored.section, None if application.where else stored.definitions.where
         return [
             text for text in (*section.spans, section.weight, where, *(section.split or ())) if text
         ]
@@ -111,7 +110,7 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
         pictures = [Picture(partial(plots.plot_fit, fit, x), fitted) for x in stored.section.spans]
         pictures += [Picture(partial(plot, fit), caption) for plot, caption in captions.items()]
         for number in list(fit.parts)[:_PARTS_SHOWN] if fit.record.split else ():
-            caption = f"The part {describe_cell(fit.section.split_grid(), number)}."
+            caption = f"The part {fit.section.split_grid().describe(number)}."
             pictures.append(Picture(partial(plots.plot_fit, fit.part(number)), caption))
         for name in stored.section.histograms:
             for component in fit.components:
@@ -143,7 +142,7 @@ def _parts_table(fit: StoredFit) -> list[str]:
         if part := fit.parts.get(number):
             figures = [" ".join(_measured(part, name)) for name in yields]
             figures.append(f"{part.checks.chi2:.1f}/{part.checks.ndf}")
-        table.append([describe_cell(grid, number), f"{rows:,}", *figures])
+        table.append([grid.describe(number), f"{rows:,}", *figures])
     more = grid.size - _PARTS_SHOWN
     return aligned(table) + [f"  and {more:,} more, which `sw.parts` has"] * (more > 0)
 

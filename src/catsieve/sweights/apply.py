@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from catsieve.analysis.base import Annotations, Annotator, Application
-from catsieve.arrays import Ints
+from catsieve.arrays import Floats
 from catsieve.expression.tree import Expression, Rows
+from catsieve.storage.record import Definitions
 from catsieve.sweights.run import bind_observable, define_weights
 from catsieve.sweights.stored import StoredFit
 from catsieve.sweights.supplier import WeightSupplier
@@ -20,9 +21,9 @@ class WeightAnnotator(Annotator):
     supplier: WeightSupplier
 
     @classmethod
-    def of(cls, fit: StoredFit, where: str | None, application: Application) -> Self:
-        binder = application.binder
-        cut = application.where or binder.where(where, ("where",))
+    def of(cls, fit: StoredFit, job: Definitions, application: Application) -> Self:
+        binder = application.binder(job)
+        cut = application.cut(job) if application.where else binder.where(job.where, ("where",))
         observable = bind_observable(binder, fit.section, cut)
         define_weights(binder, fit.section)
         unfitted = list(fit.record.split.failures) if fit.record.split else []
@@ -44,7 +45,9 @@ class WeightAnnotator(Annotator):
         weighed = [rows.supplied_by(self.supplier) for rows in batches]
         arrays = [batch.arrays() for batch in weighed]
         columns = {name: pa.concat_arrays([part[name] for part in arrays]) for name in self.names}
-        return Annotations(columns, np.array([sum(batch.rows.counts.used for batch in weighed)]))
+        return Annotations(
+            columns, np.array([sum(batch.rows.counts.used for batch in weighed)], float)
+        )
 
-    def notes(self, counts: Ints) -> list[str]:
-        return [f"sWeights: {counts[0]:,} rows have them, and the rest are null"]
+    def notes(self, sums: Floats) -> list[str]:
+        return [f"sWeights: {sums[0]:,.0f} rows have them, and the rest are null"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from catsieve.arrays import Bools, Floats
 from catsieve.errors import JobError
-from catsieve.expression.tree import Call, Expression, Rows, is_made_of, walk
+from catsieve.expression.tree import Call, Expression, Rows, is_made_of, terms_of, walk
 from catsieve.expression.values import Values
 from catsieve.fit.support import Support
 
@@ -65,7 +65,7 @@ class Reach:
     @classmethod
     def of(cls, where: Expression | None, value: Expression) -> Self:
         line = _Line.of(value)
-        terms = (term for term in _terms(where) if not is_made_of(term))
+        terms = (term for term in terms_of(where) if not is_made_of(term))
         return cls(value, [term for term in terms if _is_of(term, line.base)], line)
 
     def allows(self, x: Floats) -> Bools:
@@ -90,12 +90,6 @@ class Reach:
             left, right = np.where(is_left, middle, left), np.where(is_left, right, middle)
         ends = [low] * int(allowed[0]) + right.tolist() + [high] * int(allowed[-1])
         return Support(low, high, tuple(zip(ends[::2], ends[1::2], strict=True)))
-
-
-def _terms(where: Expression | None) -> list[Expression]:
-    if isinstance(where, Call) and where.name == "AND":
-        return [term for argument in where.arguments for term in _terms(argument)]
-    return [where] if where else []
 
 
 def _is_of(node: Expression, value: Expression) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from catsieve.analysis.base import Binding, Pending, Run, Work
 from catsieve.binding.binder import Binder, number
@@ -14,14 +13,14 @@ from catsieve.fit.spec import Tables
 from catsieve.spec.base import Keys
 from catsieve.storage.parts import ORIGIN
 from catsieve.storage.staging import Staging
-from catsieve.sweights.appraisal import Appraisal, chi_square_of_side, poor_fit
+from catsieve.sweights.diagnostics import Diagnostics, chi_square_of_side, poor_fit
 from catsieve.sweights.fitting import ROWS_TO_TABLE, Fitter, JobFits
 from catsieve.sweights.histograms import BinnedVariable, Histograms
 from catsieve.sweights.observable import Observable
 from catsieve.sweights.passes import FOLDER, Weigh
 from catsieve.sweights.record import HistogramRecord, SplitRecord, SWeightsRecord
 from catsieve.sweights.spec import SWeightsSection
-from catsieve.sweights.split import Split, describe_cell
+from catsieve.sweights.split import Split
 from catsieve.sweights.tables import BoundTables
 from catsieve.text import plural
 
@@ -123,6 +122,11 @@ class SWeightsWork(Work[SWeightsRecord]):
         ]
 
     @property
+    def elsewhere(self) -> list[Expression | None]:
+        templates = self._tables.templates.values()
+        return [used for template in templates for used in template.reduction.expressions]
+
+    @property
     def files(self) -> list[File]:
         return self._tables.files
 
@@ -154,26 +158,30 @@ class SWeightsWork(Work[SWeightsRecord]):
         weigh = Weigh(fits.main.supplier, self._keep, histograms, run.staging)
 
         def finish(totals: Totals) -> SWeightsRecord:
-            appraisal = Appraisal(fits.main, totals[weigh].deviation)
+            diagnostics = Diagnostics(fits.main, totals[weigh].deviation)
             splots = map(histograms.record, totals[weigh].histograms)
-            record = self._record(fits, appraisal, tables, list(splots))
-            run.warnings.extend(self._warnings(fits, appraisal, record))
+            record = self._record(fits, diagnostics, tables, list(splots))
+            run.warnings.extend(self._warnings(fits, diagnostics, record))
             return record
 
         return Pending([weigh], finish)
 
     def _record(
-        self, fits: JobFits, appraisal: Appraisal, tables: Tables, splots: Sequence[HistogramRecord]
+        self,
+        fits: JobFits,
+        diagnostics: Diagnostics,
+        tables: Tables,
+        splots: Sequence[HistogramRecord],
     ) -> SWeightsRecord:
         split = None
         if self.observable.split:
-            whole, free, covariance = appraisal.totals(self.section.shared or ())
+            whole, free, covariance = diagnostics.totals(self.section.shared or ())
             failures = dict(sorted(fits.main.fit.failures.items()))
             split = SplitRecord(
-                rows=list(fits.rows_by_part), parts=appraisal.parts, failures=failures
+                rows=list(fits.rows_by_part), parts=diagnostics.parts, failures=failures
             )
         else:
-            whole, free, covariance = appraisal.whole()
+            whole, free, covariance = diagnostics.whole()
         return SWeightsRecord(
             **dict(whole),
             rows=fits.counts,
@@ -188,12 +196,12 @@ class SWeightsWork(Work[SWeightsRecord]):
         )
 
     def _warnings(
-        self, fits: JobFits, appraisal: Appraisal, record: SWeightsRecord
+        self, fits: JobFits, diagnostics: Diagnostics, record: SWeightsRecord
     ) -> Iterator[str]:
         if record.split is None:
-            yield from appraisal.warnings(0)
+            yield from diagnostics.warnings(0)
         else:
-            place = partial(describe_cell, self.section.split_grid())
+            place = self.section.split_grid().describe
             yield from poor_fit(record.checks)
             yield from _first_few(
                 f"the part {place(number)} was not fitted, and its rows have no weights: "
@@ -203,7 +211,7 @@ class SWeightsWork(Work[SWeightsRecord]):
             yield from _first_few(
                 f"in the part {place(number)}, {warning}"
                 for at, number in enumerate(fits.main.fit.numbers)
-                for warning in appraisal.warnings(at)
+                for warning in diagnostics.warnings(at)
             )
         for name, fitted in fits.by_side.items():
             for side, verb in enumerate(("fail", "pass")):

@@ -41,11 +41,6 @@ class Split:
         return np.where(parts < 0, parts, 2 * parts + rows.true(self.side)) if self.side else parts
 
 
-def describe_cell(grid: Grid, cell: int) -> str:
-    _, bins = grid.split(np.array([cell]))
-    return ", ".join(axis.describe(int(at[0])) for axis, at in zip(grid.axes, bins, strict=True))
-
-
 def by_part(parts: Ints | None) -> Iterator[tuple[int, Selector]]:
     """Yield each part that has rows, with those rows. With no split, all are in part 0."""
     if parts is None:

@@ -79,9 +79,9 @@ def _template(
     given = piece.component
     binder, other = binding.binder, binding.binder.on(catalog, binding.columns)
     value = other.expression(given.observable or piece.observable, (*keys, "observable"), number)
-    if given.observable in (None, piece.observable):
+    if given.observable in (None, piece.observable) and binder.knows(piece.observable):
         with binder.document.at(*keys):
-            binder.refuse_other_units(other, value.columns & set(binder.catalog.columns))
+            binder.refuse_other_units(binder.scope.parse(piece.observable), other, value)
     where = other.where(given.where, (*keys, "where"))
     weight = other.weight(given.weight, (*keys, "weight"))
     bins = Bins("", even_edges(*span, given.bins or TEMPLATE_BINS))

@@ -88,7 +88,7 @@ class DoubleCrystalBall(Peak):
 
     def _tails(self, values: Floats) -> list[tuple[int, float, float]]:
         return [
-            (side, alpha, n)
+            (side, abs(alpha), n)  # a tie may give `alpha` either sign
             for side, (alpha, n) in zip((-1, 1), np.reshape(values[2:], (-1, 2)), strict=False)
         ]
 
@@ -114,15 +114,17 @@ class CrystalBall(DoubleCrystalBall):
     others = _tail_parameters("")
     other_starts = (1.5, 3.0)
 
+    def _tails(self, values: Floats) -> list[tuple[int, float, float]]:
+        """With a negative `alpha`, the tail is on the high side."""
+        alpha, n = values[2:]
+        return [(1 if alpha < 0 else -1, abs(alpha), n)]
+
 
 class HighCrystalBall(CrystalBall):
-    """With a negative `alpha`, the tail is on the high side."""
+    """One whose `alpha` is kept negative."""
 
     others = (Parameter("alpha", limits=(-math.inf, -_POSITIVE[0])), CrystalBall.others[1])
     other_starts = (-1.5, 3.0)
-
-    def _tails(self, values: Floats) -> list[tuple[int, float, float]]:
-        return [(1, -values[2], values[3])]
 
 
 class BifurcatedGaussian(Peak):

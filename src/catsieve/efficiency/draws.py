@@ -1,0 +1,62 @@
+"""Draws of a whole efficiency map.
+
+To first order a cell's error is δε = [(1 − ε) δP − ε δF] / T. Taking the same combination of the
+loadings of P and F gives each cell a row of two matrices, C and Z. The map's covariance is then
+
+    Σ = D + (C Zᵀ + Z Cᵀ) / 2
+
+where the diagonal D is from the cells' own weights. In units of √D, and with [C Z] = Q R, this is
+I + Q B Qᵀ for a small matrix B. So n + Q (√(I + B) − I) Qᵀ n has that covariance, if n is noise.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from catsieve.arrays import Floats, Ints
+from catsieve.cube.noise import Noise
+
+
+@dataclass(frozen=True)
+class Correlations:
+    """Between the cells that have an estimate."""
+
+    cells: Ints
+    basis: Floats  # Q
+    mixing: Floats  # √(I + B) − I
+
+    @classmethod
+    def of(cls, cells: Ints, own_variances: Floats, c: Floats, z: Floats) -> Self:
+        # A cell in which every row passes has neither a variance nor loadings.
+        scales = np.sqrt(np.where(own_variances > 0, own_variances, 1))[:, None]
+        basis, triangle = np.linalg.qr(np.hstack([c, z]) / scales)
+        of_c, of_z = np.hsplit(triangle, 2)
+        product = of_c @ of_z.T
+        values, vectors = np.linalg.eigh((product + product.T) / 2)
+        roots = np.sqrt(np.maximum(1 + values, 1e-12))
+        return cls(cells, basis, vectors * (roots - 1) @ vectors.T)
+
+    def normal(self, keys: Ints, noise: Noise) -> Floats:
+        """Return standard normal numbers for some of the cells, as keys by draws."""
+        own = self.basis[np.searchsorted(self.cells, keys)]
+        pull = own @ self.mixing
+        shared = pull @ (self.basis.T @ noise.normal(self.cells))
+        variances = 1 + np.sum(pull * (2 * own + pull), axis=1)
+        return (noise.normal(keys) + shared) / np.sqrt(variances)[:, None]
+
+
+def efficiencies(normal: Floats, means: Floats, variances: Floats) -> Floats:
+    """Turn standard normal numbers into draws that have each cell's mean and variance.
+
+    They follow a Beta, or a normal where no distribution between 0 and 1 has those moments.
+    """
+    from scipy.special import betaincinv, ndtr
+
+    drawn = means[:, None] + np.sqrt(variances)[:, None] * normal
+    is_bounded = (variances > 0) & (variances < means * (1 - means))
+    means = means[is_bounded, None]
+    strengths = means * (1 - means) / variances[is_bounded, None] - 1
+    shares = ndtr(normal[is_bounded])
+    drawn[is_bounded] = betaincinv(strengths * means, strengths * (1 - means), shares)
+    return drawn

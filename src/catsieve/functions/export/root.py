@@ -1,0 +1,69 @@
+"""ROOT histograms."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from catsieve.arrays import Floats
+from catsieve.cube.axes import Axis, Bins
+from catsieve.errors import JobError, missing_extra
+from catsieve.functions import dense
+from catsieve.functions.base import Function
+from catsieve.functions.estimators import STATUSES
+
+# The column that gives the squared errors of another. The rest get none.
+_SQUARES = {"mean": "variance", "n": "n", "k": "k", "w_pass": "w2_pass", "w_fail": "w2_fail"}
+# What the bins of underflow and overflow hold, where that is not 0.
+_BEYOND = dict.fromkeys(("mean", "variance", "low", "high"), np.nan) | {
+    "status": STATUSES.index("outside")
+}
+
+
+def _root_axis(letter: str, axis: Axis) -> Any:
+    import boost_histogram
+    import uproot
+
+    edges = np.array(axis.edges if isinstance(axis, Bins) else range(len(axis) + 1), np.float64)
+    if not np.isfinite(edges).all():
+        raise JobError(f'a ROOT histogram needs finite edges, which "{axis.name}" lacks.')
+    labels = None
+    if not isinstance(axis, Bins):
+        # ROOT finds a label's bin by a hidden number, which uproot sets only as it converts these.
+        named = boost_histogram.axis.StrCategory([str(value) for value in axis.values])
+        labels = uproot.to_writable(boost_histogram.Histogram(named)).axis().member("fLabels")
+    return uproot.writing.identify.to_TAxis(
+        f"{letter}axis", axis.name, len(axis), edges[0], edges[-1], edges, fLabels=labels
+    )
+
+
+def write(function: Function, path: Path, level: float) -> str:
+    """Write a histogram of each column. That of the mean has the errors too."""
+    try:
+        import boost_histogram  # noqa: F401
+        import uproot
+        from uproot.writing import identify
+    except ImportError as error:
+        raise missing_extra("writing ROOT files", "root") from error
+    grid = function.grid
+    if grid.sky or not 1 <= len(grid.axes) <= 3:
+        raise JobError(f"a ROOT histogram has one to three axes and no sky, but got: {grid}.")
+    axes = [_root_axis(letter, axis) for letter, axis in zip("xyz", grid.axes, strict=False)]
+    make = (identify.to_TH1x, identify.to_TH2x, identify.to_TH3x)[len(axes) - 1]
+    statistics = [0.0] * (4, 7, 11)[len(axes) - 1]  # ROOT works them out from the bins
+    columns = dense.every_cell(function, level)
+    entries = function.counts.used if function.counts else 0
+
+    def padded(column: NDArray[Any], beyond: float) -> Floats:
+        shaped = column.astype(np.float64).reshape([len(axis) for axis in grid.axes])
+        return np.pad(shaped, 1, constant_values=beyond).ravel("F")
+
+    with uproot.recreate(path) as file:
+        for name, column in columns.items():
+            squares = columns[_SQUARES[name]] if name in _SQUARES else np.zeros(grid.size)
+            contents = padded(column, _BEYOND.get(name, 0))
+            file[name] = make(
+                name, function.name, contents, entries, *statistics, padded(squares, 0), *axes
+            )
+    return f"It has the histograms {', '.join(columns)}."

@@ -1,0 +1,163 @@
+"""A function apart from any job: the record that `save` and the FITS export write."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from pydantic import JsonValue
+
+from catsieve.cube.axes import Axis, Bins
+from catsieve.cube.grid import Grid
+from catsieve.cube.sky import Sky
+from catsieve.cube.within import Within
+from catsieve.errors import JobError
+from catsieve.functions import regrid
+from catsieve.functions.base import Function
+from catsieve.functions.counted import Counted
+from catsieve.functions.estimators import Estimator
+from catsieve.functions.footprint import footprint_from
+from catsieve.functions.product import Factor, Product
+from catsieve.functions.recipe import Recipe
+from catsieve.functions.stored import Reader, ShardRecord, StoredCube, Writer, store_cube
+from catsieve.spec.axis import AxisSection
+from catsieve.spec.base import STORED
+from catsieve.storage.folder import Folder, PathLike
+from catsieve.storage.record import CheckedFile, Record, RowCounts
+from catsieve.version import VERSION
+
+
+class FactorRecord(Record):
+    name: str
+    power: Literal[1, -1]
+    sky: Sky | None
+    axes: dict[str, dict[str, JsonValue]]  # as in a job
+    units: dict[str, str]
+    rows: RowCounts | None
+    recipe: Recipe | None
+    origins: list[str]
+    footprint: CheckedFile | None
+    sums: list[str]  # the columns of the shards
+    shards: list[ShardRecord]
+    within: list[Within | None]  # by axis, or empty
+    estimator: str  # its kind
+    settings: dict[str, JsonValue]  # that kind's own
+
+
+class FunctionRecord(Record):
+    name: str
+    factors: list[FactorRecord]
+
+
+class SavedRecord(Record):
+    """`result.json`."""
+
+    function: FunctionRecord
+    warnings: list[str]
+    versions: dict[str, str]
+
+
+def factors_of(function: Function) -> Sequence[Factor]:
+    if isinstance(function, Product):
+        return function.factors
+    assert isinstance(function, Counted)
+    return [Factor(function, 1)]
+
+
+def has_callable(function: Function) -> bool:
+    return isinstance(function, Product) and bool(function.formulas)
+
+
+def digest(function: Function) -> list[object] | None:
+    """Return what changes whenever its values may. Nothing shows that of a callable."""
+    if has_callable(function):
+        return None
+    return [function.name, *map(_digest, factors_of(function))]
+
+
+def _digest(factor: Factor) -> object:
+    own = factor.function
+    footprint = (
+        own.footprint and hashlib.blake2b(own.footprint.runs("icrs").bounds.tobytes()).hexdigest()
+    )
+    recipe = own.recipe and own.recipe.model_dump()
+    return [factor.power, own.identity, repr(own.grid), dict(own.units), recipe, footprint]
+
+
+def store(function: Function, write: Writer) -> SavedRecord:
+    if has_callable(function):
+        raise JobError(
+            "a callable cannot be saved. Save the other factors, and multiply again after opening "
+            "them. Or export the product's values."
+        )
+    factors = [
+        _store(factor, f"factor-{at}", write) for at, factor in enumerate(factors_of(function))
+    ]
+    record = FunctionRecord(name=function.name, factors=factors)
+    return SavedRecord(function=record, warnings=[], versions={"catsieve": VERSION})
+
+
+def _store(factor: Factor, folder: str, write: Writer) -> FactorRecord:
+    function = factor.function
+    estimator = function.estimator
+    footprint = function.footprint
+    # The cube may hold other subsamples too.
+    own_sums = (
+        estimator.onto(function.grid, regrid.same_bins(function.grid)).cube
+        if estimator.has_counts
+        else estimator.cube
+    )
+    return FactorRecord(
+        name=function.name,
+        power=1 if factor.power == 1 else -1,
+        sky=function.grid.sky,
+        axes={axis.name: _as_in_a_job(axis) for axis in function.grid.axes},
+        units=dict(function.units),
+        rows=function.counts,
+        recipe=function.recipe,
+        origins=sorted(function.origins),
+        footprint=write(f"{folder}/footprint.npz", footprint.to_bytes()) if footprint else None,
+        sums=list(estimator.names),
+        shards=store_cube(write, f"{folder}/counts", own_sums),
+        within=list(estimator.within),
+        estimator=estimator.kind,
+        settings=estimator.store(write, folder),
+    )
+
+
+def _as_in_a_job(axis: Axis) -> dict[str, JsonValue]:
+    if isinstance(axis, Bins):
+        return {"edges": [str(edge) if math.isinf(edge) else edge for edge in axis.edges]}
+    return AxisSection(values=axis.values).model_dump(mode="json", exclude_none=True)
+
+
+def save(function: Function, path: PathLike, *, overwrite: bool) -> Folder:
+    folder = Folder(path)
+    with folder.staging(None, overwrite=overwrite) as staging:
+
+        def write(name: str, data: bytes) -> CheckedFile:
+            staging.make(name.rpartition("/")[0])
+            return staging.store(name, data)
+
+        folder.publish(staging, store(function, write), None)
+    return folder
+
+
+def load(record: FunctionRecord, read: Reader, kinds: Mapping[str, type[Estimator]]) -> Function:
+    factors = [Factor(_load(factor, read, kinds), factor.power) for factor in record.factors]
+    return Product(record.name, factors, []) if len(factors) > 1 else factors[0].function
+
+
+def _load(record: FactorRecord, read: Reader, kinds: Mapping[str, type[Estimator]]) -> Counted:
+    sections = {
+        name: AxisSection.model_validate(a, context=STORED) for name, a in record.axes.items()
+    }
+    grid = Grid(record.sky, tuple(section.build(name) for name, section in sections.items()))
+    cube = StoredCube(grid, read, record.shards)
+    names = {name: name for name in record.sums}
+    estimator = kinds[record.estimator].load(cube, names, record.settings, record.within)
+    footprint = footprint_from(read(record.footprint)) if record.footprint else None
+    origins = frozenset(record.origins)
+    return Counted(
+        record.name, grid, estimator, record.rows, record.units, footprint, origins, record.recipe
+    )

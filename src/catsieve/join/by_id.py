@@ -1,0 +1,123 @@
+"""A join by id. The table is sorted by id, and each batch looks its own up."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+import numpy as np
+
+from catsieve.analysis.base import Run
+from catsieve.arrays import Ints
+from catsieve.binding.binder import Binder, refuse_padded
+from catsieve.binding.ids import IdCheck, comparable
+from catsieve.engine.reduction import Partial, Reduction, Tally
+from catsieve.expression.tree import Expression, Rows
+from catsieve.expression.values import from_arrow
+from catsieve.join.columns import Match
+from catsieve.join.record import TableAccount
+from catsieve.join.spec import TableSection
+from catsieve.join.table import Loaded, SecondTable, firsts
+from catsieve.storage.staging import Staging
+
+
+class ById(SecondTable):
+    def __init__(self, name: str, section: TableSection, parent: Binder) -> None:
+        super().__init__(name, section, parent)
+        check, column = IdCheck(), section.column or ""
+        self._id = self.table.column(column, (*self.keys, "column"), check)
+        if section.match:
+            self.own_id = parent.expression(section.match[0], (*self.keys, "match"), check)
+        else:
+            self.own_id = parent.column(column, (*self.keys, "column"), check)
+        with parent.document.at(*self.keys):
+            refuse_padded([*self.table.sources(self._id), *parent.sources(self.own_id)])
+        self._make_columns()
+
+    @property
+    def own_expressions(self) -> list[Expression]:
+        return [self.match]
+
+    def prepare(self, run: Run, used: Set[Expression]) -> None:
+        loaded = self._load(used, [self._id], lambda rows: comparable(rows[self._id], rows.length))
+        ids, present = loaded.keys
+        order = np.flatnonzero(present)
+        order = order[np.lexsort((-loaded.best[order], ids[order]))]
+        is_first = firsts(ids[order])
+        if not self._best:
+            self._refuse_differing(loaded, order, np.flatnonzero(~is_first))
+        chosen = order[is_first]
+        self._store(
+            run.staging, ids[chosen], {n: c.take(chosen) for n, c in loaded.columns.items()}
+        )
+        self._counts = (
+            loaded.read,
+            len(loaded),
+            np.diff(np.flatnonzero(is_first), append=len(order)),
+        )
+
+    def _refuse_differing(self, loaded: Loaded, order: Ints, repeats: Ints) -> None:
+        for name, column in loaded.columns.items():
+            later, earlier = (from_arrow(column.take(order[at])) for at in (repeats, repeats - 1))
+            both = later.present() & earlier.present()
+            if np.any(
+                (later.present() != earlier.present()) | (both & (later.data != earlier.data))
+            ):
+                raise self._error(
+                    f'rows of one id differ in "{name}". Say which to take, as in `best: snr`.'
+                )
+
+    def account(self, staging: Staging, met: "Met") -> TableAccount:
+        read, kept, rows_by_id = self._counts
+        is_met = np.zeros(len(rows_by_id), np.bool_)
+        for name in met.files:
+            is_met[np.load(staging.root / name)] = True
+        matched, used = int(rows_by_id[is_met].sum()), int(is_met.sum())
+        return TableAccount(
+            paths=self.patterns,
+            read=read,
+            cut=read - kept,
+            unmatched=kept - matched,
+            lost=matched - used,
+            used=used,
+        )
+
+
+@dataclass(frozen=True)
+class Met(Partial):
+    files: list[str]  # of places in the prepared table
+
+
+@dataclass(frozen=True)
+class Meeting(Reduction[Met]):
+    """The pass that notes which of the table's ids the catalog has."""
+
+    match: Match
+    staging: Staging
+
+    partial_type = Met
+
+    @property
+    def expressions(self) -> list[Expression]:
+        return [self.match]
+
+    def start(self, chunk: int) -> Tally[Met]:
+        return _Noting(self, chunk)
+
+    def merge(self, left: Met, right: Met) -> Met:
+        return Met(left.files + right.files)
+
+    def files(self, sums: Met) -> list[str]:
+        return sums.files
+
+
+class _Noting:
+    def __init__(self, meeting: Meeting, chunk: int) -> None:
+        self._meeting, self._path = meeting, meeting.match.prepared.path(f"met{chunk}")
+        self._places = [np.empty(0, np.uint32)]
+
+    def add(self, rows: Rows) -> None:
+        places = rows.value(self._meeting.match)
+        self._places.append(places.data[places.valid].astype(np.uint32))
+
+    def finish(self) -> Met:
+        self._meeting.staging.save(self._path, np.concatenate(self._places))
+        return Met([self._meeting.staging.name_of(self._path)])
