@@ -35,7 +35,7 @@ def _without_heights():
 SWITCHES = {
     "shifts": lambda: _set(ROUNDS=0),
     "learnt steps": lambda: _set(STEP_ROUNDS=()),
-    "learnt jumps": lambda: _set(JUMP_PSEUDO_COUNT=1e9),
+    "learnt jumps": lambda: _set(JUMP_PSEUDO_COUNTS=(1e9, 1e9)),
     "the state of 0": _without_zero_state,
     "bands": lambda: _set(MOST_BANDS=1),
     "ramps": lambda: _set(RAMP_ROUND=-1),

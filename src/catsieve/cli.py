@@ -113,11 +113,13 @@ def _command(function: Callable[..., None]) -> click.Command:
             if debug:
                 raise
             if isinstance(error, CatsieveError):
-                text, status = f"Error: {error}", error.exit_status
+                text = f"Error: {error}"
+                status = error.exit_status
             elif isinstance(error, KeyboardInterrupt):
                 text, status = "Interrupted.", 130
             else:
-                text, status = f"Error: {type(error).__name__}: {error}\n--debug shows where.", 1
+                text = f"Error: {type(error).__name__}: {error}\n--debug shows where."
+                status = 1
             _say("\n".join([text, *getattr(error, "__notes__", ())]), err=True)
             sys.exit(status)
 

@@ -320,6 +320,18 @@ def test_settings_from_a_sixth_of_the_pixels_cost_little(monkeypatch):
     assert 0.92 <= coverage <= 0.99
 
 
+def test_a_patch_that_the_sample_would_miss(monkeypatch):
+    monkeypatch.setattr(hyperparameters, "SAMPLE_CELLS", 1_000)
+    grid = Grid(Sky(5), ())
+    rng = np.random.default_rng(0)
+    n = rng.poisson(40, grid.size) + 1
+    for start in (1_000, 5_000, 9_000):
+        rate = np.zeros(grid.size)
+        rate[start : start + 8] = 0.9
+        estimator = counted(grid, n, rng.binomial(n, rate)).function.estimator
+        assert estimator.mean(np.flatnonzero(rate)).mean() == pytest.approx(0.9, abs=0.04)
+
+
 def test_empty_cells_get_an_estimate_only_near_the_data():
     grid = Grid(Sky(6), (Bins("g", tuple(range(11))), Categories("kind", ("a", "b"))))
     n = np.zeros((len(grid.sky), 10, 2), int)

@@ -74,7 +74,8 @@ class _Annotating:
             self._flush()
 
     def _flush(self) -> None:
-        batches, self._waiting = self._waiting, []
+        batches = self._waiting
+        self._waiting = []
         annotations = [annotator.annotate(batches) for annotator in self._annotate.annotators]
         self._sums = _added(self._sums, [annotation.sums for annotation in annotations])
         columns = {name: array for part in annotations for name, array in part.columns.items()}

@@ -57,7 +57,8 @@ def convert(
     given = Input.of_command("convert", source, read)
     if given.in_memory:
         raise JobError("`convert` copies files. Give a table in memory straight to `run`.")
-    catalog, keep = given.catalog, listed(keep)
+    catalog = given.catalog
+    keep = listed(keep)
     catalog.refuse_empty()
     lost = [
         name

@@ -21,7 +21,8 @@ def migrated(content: Json) -> Json:
 def _from_1(content: Json) -> None:
     """Write out the defaults that format 1 left out, as they then were."""
     job = content["job"]
-    selection, sweights = job.get("selection", {}), job.get("sweights", {})
+    selection = job.get("selection", {})
+    sweights = job.get("sweights", {})
     if selection and "weight" not in selection:
         selection.setdefault("prior", "uniform")
     if "weight" in selection:

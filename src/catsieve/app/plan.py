@@ -40,7 +40,7 @@ class Input:
     def open(
         cls, document: Document, given: Any, read: ReadSection | None, *, lazily: bool = False
     ) -> Self:
-        """Open a catalog. In haste, leave to the workers what would take long here."""
+        """Open a catalog. If `lazily`, leave to the workers what would take long here."""
         if isinstance(given, str | os.PathLike):
             given = [given]
         if not isinstance(given, list | tuple):
@@ -121,9 +121,11 @@ class Plan:
         return columns_of(used for work in self.works.values() for used in work.expressions)
 
     def __repr__(self) -> str:
-        catalog, works = self.catalog, self.works.values()
+        catalog = self.catalog
+        works = self.works.values()
         rows = f"{'' if catalog.counted else '~'}{plural(catalog.rows, 'row')}"
-        files, chunks = plural(len(catalog.files), "file"), plural(len(catalog.chunks), "chunk")
+        files = plural(len(catalog.files), "file")
+        chunks = plural(len(catalog.chunks), "chunk")
         scans = 1 + sum(work.scans_before for work in works)
         more = " or more" if any(work.may_scan_more for work in works) else ""
         return "\n".join(
@@ -160,7 +162,7 @@ def make_plan(
     except CatsieveError:
         if not (given.unopened or given.catalog.is_guessed):
             raise
-        # What was left unread may mend the fault, or explain it.
+        # What was left unread may fix the fault, or explain it.
         given = replace(given, catalog=Catalog.open(given.files, job.read), unopened=())
         works = bind(document, job, given.catalog)
     plan = Plan(document, job, given, works, folder)
@@ -171,7 +173,8 @@ def make_plan(
 
 def bind(document: Document, job: Job, catalog: Catalog) -> dict[str, Work[Any]]:
     binder = Binder(document, catalog, {})
-    binding, works = Binding(binder, None, job.columns, Findings(), job.sections), {}
+    binding = Binding(binder, None, job.columns, Findings(), job.sections)
+    works = {}
     for analysis in (analysis for analysis in job.analyses if analysis.gives_columns):
         works[analysis.name] = analysis.bind(job.sections[analysis.name], binding)
     binder.define(job.columns)

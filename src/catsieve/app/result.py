@@ -52,7 +52,8 @@ class StoredResult:
     """A result's folder, with its record typed and in today's format."""
 
     def __init__(self, folder: Folder, content: dict[str, Any]) -> None:
-        self.path, self._folder = folder.path, folder
+        self.path = folder.path
+        self._folder = folder
         self.content = migrated(content)
         self.record = folder.parse(ResultRecord, self.content)
 

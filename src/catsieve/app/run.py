@@ -130,7 +130,8 @@ def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Resul
 
 def _opened(plan: Plan, engine: Engine) -> Plan:
     """Return the plan for the whole catalog, whose headers the workers read."""
-    files, describe = plan.input.unopened, partial(describe_files, read=plan.job.read)
+    files = plan.input.unopened
+    describe = partial(describe_files, read=plan.job.read)
     size = -(-len(files) // (_HEADER_TASKS * engine.workers))
     groups = [files[start : start + size] for start in range(0, len(files), size)]
     described = engine.each("Opening the files", partial(describe, may_guess=True), groups)
@@ -146,7 +147,8 @@ def _opened(plan: Plan, engine: Engine) -> Plan:
 def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
     """Start each analysis in turn, make the one scan that they share, and let each finish."""
     plan = _opened(plan, engine) if plan.input.unopened else plan
-    catalog, works = plan.catalog, plan.works
+    catalog = plan.catalog
+    works = plan.works
     engine.checkpoints.depend_on(catalog.is_guessed)  # which decides the chunks
     if plan.input.in_memory:
         catalog = copied(plan.input.table, plan.columns, engine, staging)

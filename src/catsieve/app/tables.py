@@ -37,7 +37,8 @@ class WrittenTable:
 
     def __repr__(self) -> str:
         lines = [f"WARNING: {warning}" for warning in self.record.warnings]
-        rows, files = plural(self.record.rows, "row"), plural(len(self.files), "file")
+        rows = plural(self.record.rows, "row")
+        files = plural(len(self.files), "file")
         lines.append(f"{rows} in {files}: {self.path}")
         lines += [f"  {note}" for note in self.record.notes]
         return "\n".join(lines if self.computed else [*lines, UP_TO_DATE])

@@ -18,7 +18,8 @@ def values_of(given: Any) -> tuple[Values, tuple[int, ...]]:
         data, mask = unmasked(given)
         if data.dtype.kind in "biufU":
             return masked(data.ravel(), ~mask.ravel()), data.shape
-        given, shape = np.ma.masked_array(data, mask).ravel().tolist(), data.shape
+        given = np.ma.masked_array(data, mask).ravel().tolist()
+        shape = data.shape
     elif np.ndim(given) != 1 or hasattr(given, "dims"):
         return values_of(given.to_numpy())
     else:

@@ -226,7 +226,8 @@ def side_columns(catalog: Catalog, names: Sequence[str], check: Check) -> list[E
 def refuse_padded(ids: Iterable[ColumnSource]) -> None:
     for source in ids:
         name = source.name
-        for why, file in source.stated("padded").items():
+        if padded := source.stated("padded"):
+            why, file = next(iter(padded.items()))
             raise JobError(
                 f'"{name}" in {file} cannot serve as ids: {why}, so 007 may not be 7. Set '
                 f"`read: {{text: [{name}]}}` for both tables, or remove the zeros."

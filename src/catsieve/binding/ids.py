@@ -32,11 +32,13 @@ def look_up(listed: NDArray[Any], values: Values, length: int) -> tuple[Ints, Bo
     if values.data is None:
         return np.zeros(length, np.int64), np.zeros(length, np.bool_)
     ids, present = comparable(values, length)
-    places, is_listed = np.zeros(len(ids), np.int64), np.zeros(len(ids), np.bool_)
+    places = np.zeros(len(ids), np.int64)
+    is_listed = np.zeros(len(ids), np.bool_)
     rows = _candidates(listed, ids)
     # In the list's own type, or NumPy would copy the list; the comparison sees the whole id.
     found = np.minimum(np.searchsorted(listed, ids[rows].astype(listed.dtype)), len(listed) - 1)
-    places[rows], is_listed[rows] = found, listed[found] == ids[rows]
+    places[rows] = found
+    is_listed[rows] = listed[found] == ids[rows]
     return places, is_listed & present
 
 

@@ -81,7 +81,8 @@ def _refuse_other_units(binder: Binder, longitude: Expression, latitude: Express
     if not (seen := binder.extent([longitude, latitude], are_degrees)):
         return
     rows, ends = seen
-    (length, height), filled = np.ptp(ends, axis=1), 1 - max(0.01, 8 / rows)
+    length, height = np.ptp(ends, axis=1)
+    filled = 1 - max(0.01, 8 / rows)
     in_radians = np.all(np.abs(ends).max(axis=1) <= np.array([2, 0.5]) * math.pi + 1e-6)
     if rows >= _FEWEST_POSITIONS and in_radians and length > filled * 2 * math.pi and height > 1.5:
         span, unit = "2π", "rad"

@@ -126,7 +126,7 @@ class Catalog:
             if len(places) != 1:
                 fault = "more than one column" if places else "no column"
                 raise DataError(
-                    f'{layout.example} has {fault} "{column}". Mend the file, or leave it out.'
+                    f'{layout.example} has {fault} "{column}". Fix the file, or leave it out.'
                 )
             forms[layout.example] = layout.schema.field(places[0])
         return forms
@@ -153,13 +153,14 @@ class Catalog:
     def stated(self, column: str, key: str) -> dict[str, str]:
         """Return what the files say of a column under one key of `field`, each with a file."""
         forms = self.fields(column)
-        for file in (file for file, form in forms.items() if fact(form, "unsure") == key):
-            raise WrongGuessError(file)
+        if guessed := [file for file, form in forms.items() if fact(form, "unsure") == key]:
+            raise WrongGuessError(guessed[0])
         return {fact(form, key): file for file, form in forms.items() if fact(form, key)}
 
     def unclear(self, column: str) -> str:
         """Return why it is unclear which of a column's cells are missing, if it is."""
-        forms, odd = self.fields(column), self.stated(column, "odd")
+        forms = self.fields(column)
+        odd = self.stated(column, "odd")
         if any(pa.types.is_integer(f.type) or pa.types.is_floating(f.type) for f in forms.values()):
             # In one text file, every cell may be a mark for no value.
             odd |= {fact(form, "note"): file for file, form in forms.items() if fact(form, "note")}

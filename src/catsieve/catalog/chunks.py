@@ -72,7 +72,8 @@ class Piece:
 
         A column's lowest `unseen` bits may be another row's.
         """
-        file, row = self.source.file, self.start
+        file = self.source.file
+        row = self.start
         try:
             with reading(file.name):
                 for length, arrays in self._arrays(columns, where, unseen or {}):
@@ -109,7 +110,8 @@ class Chunk:
             yield from piece.batches(columns, where, unseen)
 
     def __str__(self) -> str:
-        first, more = self.pieces[0], len(self.pieces) - 1
+        first = self.pieces[0]
+        more = len(self.pieces) - 1
         text = f"{first.source.file.name}, rows {first.start:,} to {first.stop:,}"
         return f"{text}, and the next {more} file(s)" if more else text
 
@@ -129,9 +131,11 @@ def group(pieces: Sequence[Piece]) -> list[Chunk]:
     groups: list[list[Piece]] = []
     rows = files = 0
     for piece in pieces:
-        rows, files = rows + piece.stop - piece.start, files + piece.source.heft
+        rows = rows + piece.stop - piece.start
+        files = files + piece.source.heft
         if not groups or rows > CHUNK_ROWS or files > CHUNK_FILES:
             groups.append([])
-            rows, files = piece.stop - piece.start, piece.source.heft
+            rows = piece.stop - piece.start
+            files = piece.source.heft
         groups[-1].append(piece)
     return [Chunk(index, tuple(members)) for index, members in enumerate(groups)]

@@ -20,7 +20,8 @@ def extent(
     Return None as soon as those are enough. Of a large catalog, only some pieces are read.
     """
     pieces = [piece for chunk in catalog.chunks for piece in chunk.pieces]
-    seen, ends = 0, np.tile([np.inf, -np.inf], (len(expressions), 1))
+    seen = 0
+    ends = np.tile([np.inf, -np.inf], (len(expressions), 1))
     spread = np.unique(np.linspace(0, len(pieces) - 1, _PIECES, dtype=int))
     # From the end, since a catalog in order of position starts at small values.
     for at in spread[::-1] if any(kind != "null" for kind in _types(catalog, expressions)) else ():

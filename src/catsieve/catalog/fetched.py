@@ -13,7 +13,9 @@ _STEP = 8 << 20
 
 class Fetched(io.RawIOBase):
     def __init__(self, file: File, spans: Sequence[tuple[int, int]]) -> None:
-        self._file, self._store, self._place = file, Remote(file.path), 0
+        self._file = file
+        self._store = Remote(file.path)
+        self._place = 0
         self._spans: list[tuple[int, int]] = []
         is_small = sum(stop - start for start, stop in spans) <= _MOST
         for start, stop in sorted(spans):
@@ -38,7 +40,8 @@ class Fetched(io.RawIOBase):
         return self._place
 
     def read(self, size: int = -1) -> bytes:
-        start, stop = self._place, min(self._place + size, self._file.size)
+        start = self._place
+        stop = min(self._place + size, self._file.size)
         at = max(bisect_right(self._spans, (start, self._file.size)) - 1, 0)
         first, block = self._held[at]
         if not first <= start <= stop <= first + len(block):

@@ -71,7 +71,7 @@ def reading(name: str) -> Iterator[None]:
         reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
         if not is_remote(name):
             raise (PassingError if getattr(error, "errno", None) in _PASSING else DataError)(
-                f"{name} cannot be read: {reason.rstrip('.')}. Mend the file, or leave it out."
+                f"{name} cannot be read: {reason.rstrip('.')}. Fix the file, or leave it out."
             ) from error
         # A store may quote the credentials that it turned down, so the cause is not chained.
         for variable, value in os.environ.items():
@@ -210,7 +210,8 @@ class Remote:
 
     def ranges(self, path: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
         """Return some runs of a file's bytes, asked for all at once."""
-        starts, stops = [start for start, _ in spans], [stop for _, stop in spans]
+        starts = [start for start, _ in spans]
+        stops = [stop for _, stop in spans]
         blocks = self._system.cat_ranges([path] * len(spans), starts, stops) if spans else []
         for at, (block, (start, stop)) in enumerate(zip(blocks, spans, strict=True)):
             if isinstance(block, Exception):

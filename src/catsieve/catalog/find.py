@@ -33,7 +33,8 @@ class _SideFiles:
     """What a folder's side files say of it, which is asked once for all the patterns."""
 
     def __init__(self) -> None:
-        self.partitions, self.live_files = cache(hats.partitions), cache(lakes.live_files)
+        self.partitions = cache(hats.partitions)
+        self.live_files = cache(lakes.live_files)
 
 
 def find(
@@ -95,10 +96,12 @@ class _Search:
 
     def __init__(self, pattern: str, format: str | None, side_files: _SideFiles) -> None:
         self.store = store_of(pattern)
-        self._pattern, self._format = pattern, format
+        self._pattern = pattern
+        self._format = format
         self._seen: set[object] = set()
         self._written: set[str] = set()  # the folders of `convert` or `apply` that were taken whole
-        self._partitions, self._live_files = side_files.partitions, side_files.live_files
+        self._partitions = side_files.partitions
+        self._live_files = side_files.live_files
         self._is_result = cache(self._holds_result)
 
     def paths(self) -> list[str]:
@@ -191,7 +194,8 @@ class _Search:
 
     def _expand(self, folder: str, parts: tuple[str, ...]) -> Iterator[str]:
         """Match a glob. Python's own follows loops of links, and passes over unreadable folders."""
-        part, rest = parts[0], parts[1:]
+        part = parts[0]
+        rest = parts[1:]
         entries = self._entries(folder, parts)
         if part == "**":
             if entries and not self._is_result(folder):
@@ -203,7 +207,8 @@ class _Search:
         # A name that exists is meant literally, even if it is `runs [old]`.
         names = [part] if part in entries else [n for n in entries if fnmatchcase(n, part)]
         for name in names:
-            path, is_folder = f"{folder}/{name}", entries[name]
+            path = f"{folder}/{name}"
+            is_folder = entries[name]
             if _is_aside(name, is_folder=is_folder) and name[0] != part[0]:
                 continue
             if is_folder:

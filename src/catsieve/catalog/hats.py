@@ -45,11 +45,13 @@ def _named(folder: str, prefix: str) -> list[str]:
 
 def _files(folder: str, suffix: str) -> Iterator[str]:
     """Yield the files that `partition_info.csv` lists, or else those that are there."""
-    store, leaves = store_of(folder), []
+    store = store_of(folder)
+    leaves = []
     if store.holds(listing := f"{folder}/partition_info.csv"):
         with reading(listing):
             for row in csv.DictReader(_text(listing).splitlines()):
-                order, pixel = int(row["Norder"]), int(row["Npix"])
+                order = int(row["Norder"])
+                pixel = int(row["Npix"])
                 above = f"{folder}/dataset/Norder={order}/Dir={pixel // 10_000 * 10_000}"
                 leaves.append(f"{above}/Npix={pixel}{suffix.rstrip('/')}")
     else:

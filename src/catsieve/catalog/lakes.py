@@ -103,7 +103,8 @@ class Written:
         alike = (path for path in paths if {name(path), name(place(path))} & names)
         sizes = {place(path): File.at(path).size for path in alike}
         by_name = {(name(path), size) for path, size in sizes.items()}
-        reached, whole = [], True
+        reached = []
+        whole = True
         for source, size in self.sources.items():
             has_moved = (name(source), size) in by_name and not store_of(source).holds(source)
             if has_moved or place(source) in sizes:

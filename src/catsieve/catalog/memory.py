@@ -78,7 +78,8 @@ def outline(table: Any) -> Source:
 def write(table: Any, names: Sequence[str], path: Path) -> None:
     """Write the named columns of a table, or of one partition of a Dask DataFrame."""
     columns = _columns(table)
-    fields, arrays = [], []
+    fields = []
+    arrays = []
     # With no column at all, the number of rows would be lost.
     for name in names or list(columns)[:1]:
         with reading(f'the column "{name}" of {NAME}'):

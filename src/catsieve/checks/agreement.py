@@ -37,7 +37,8 @@ class AgreementWork(Work[AgreementRecord]):
     may_scan_more = True
 
     def __init__(self, section: AgreementSection, binding: Binding) -> None:
-        binder, sweights = binding.binder, binding.earlier.get(SWeightsWork)
+        binder = binding.binder
+        sweights = binding.earlier.get(SWeightsWork)
         weight = binder.weight(section.weight, ("agreement", "weight"))
         variables = bind_variables(binder, section.variables, "agreement")
         self._has_sweights = bool(sweights and sweights.is_in(weight))
@@ -46,7 +47,8 @@ class AgreementWork(Work[AgreementRecord]):
                 sweights.refuse_dependent(variable, ("agreement", "variables", at))
         self._sample = Side(binding.where, weight, variables)
 
-        given, keys = section.reference, ("agreement", "reference")
+        given = section.reference
+        keys = ("agreement", "reference")
         self._other_catalog = None
         if given.catalog:
             self._other_catalog = binder.find(given.catalog, given.read, (*keys, "catalog"))
@@ -86,7 +88,8 @@ class AgreementWork(Work[AgreementRecord]):
 
     def _refine(self, run: Run, edges: dict[str, Ints], sample: Distributions) -> AgreementRecord:
         """Bin both sides ever more finely, until each variable's distance is known."""
-        engine, settled = run.engine, {}
+        engine = run.engine
+        settled = {}
         reference_chunks = (self._other_catalog or run.catalog).chunks
         while True:
             reference = engine.reduce(
@@ -134,7 +137,9 @@ def _refuse_weightless(name: str, **sides: KeyBins) -> None:
 
 
 def _agreement(settled: _Settled, from_fit: Floats | float) -> Agreement:
-    comparison, sample, reference = settled.comparison, settled.sample, settled.reference
+    comparison = settled.comparison
+    sample = settled.sample
+    reference = settled.reference
     widest = np.argmax(np.abs(np.subtract(*comparison.cdfs)))
     shown = np.union1d(comparison.segments(), widest)
     x = distances.from_keys(comparison.greatest[shown])
@@ -169,7 +174,8 @@ class AgreementAnalysis(Analysis[AgreementSection, AgreementRecord]):
         return ["Agreement with the reference", *aligned(table)]
 
     def page(self, stored: _Stored, subsample: str | None) -> Page:
-        verdicts, pictures = [], []
+        verdicts = []
+        pictures = []
         for name, agreement in stored.record.root.items():
             distance = f"{agreement.ks:.4f} from the reference by KS (p = {agreement.p_value:.2g})"
             verdicts.append(Verdict("note", f"{name} is {distance}."))

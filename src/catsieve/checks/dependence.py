@@ -19,7 +19,7 @@ from catsieve.sweights.fitting import Fitted
 
 DEPENDENT = 0.01  # a p-value
 _MOST_PARTS = 8
-_MOST_LISTED = 12  # bins, in the line that mends a failure
+_MOST_LISTED = 12  # bins, in the line that fixes a failure
 
 
 @dataclass(frozen=True)
@@ -75,16 +75,17 @@ class Dependence:
         return self.test(lambda parameter: parameter.component == name)
 
     def advice(self, name: str, variable: Floats, axis: Axis | None) -> str:
-        """Say which shapes change, and give the line that mends it."""
-        changing, mixture = self.changing(), self.model.mixture
+        """Say which shapes change, and give the line that fixes it."""
+        changing = self.changing()
+        mixture = self.model.mixture
         culprit = f"The shape of {quoted(changing)} changes with it. " if changing else ""
         key = name if name.isidentifier() else "NAME"
         named = "" if key == name else "name it under `columns`, and "
-        mend = f"Under `sweights`, {named}add `split: {{{key}: {_axis_text(variable, axis)}}}`"
+        advice = f"Under `sweights`, {named}add `split: {{{key}: {_axis_text(variable, axis)}}}`"
         peaks = {p.component for p in mixture.parameters if p.role is Role.POSITION}
         if len(changing) == 1 and changing[0] not in peaks and not self.cows:
-            mend += f", or `cows: {{{changing[0]}: 4}}`"
-        return f"{culprit}{mend}."
+            advice += f", or `cows: {{{changing[0]}: 4}}`"
+        return f"{culprit}{advice}."
 
 
 def _axis_text(variable: Floats, axis: Axis | None) -> str:

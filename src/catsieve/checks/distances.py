@@ -46,7 +46,8 @@ class KeyBins:
     @classmethod
     def empty(cls, count: int) -> Self:
         plus, minus, squares = np.zeros((3, count))
-        least, greatest = np.full(count, _LARGEST), np.full(count, ~_LARGEST)
+        least = np.full(count, _LARGEST)
+        greatest = np.full(count, ~_LARGEST)
         return cls(np.zeros(count, np.int64), plus, minus, squares, least, greatest)
 
     def add(self, edges: Ints, x: Floats, w: Floats) -> None:
@@ -111,7 +112,8 @@ class Comparison:
     def finer_edges(self) -> Ints | None:
         """Return the bins for another pass, or None if the distance is known well enough."""
         before = np.concatenate([[0], (self.cdfs[0] - self.cdfs[1])[:-1]])
-        rise, fall = self.plus[0] + self.minus[1], self.plus[1] + self.minus[0]
+        rise = self.plus[0] + self.minus[1]
+        fall = self.plus[1] + self.minus[0]
         hidden = np.maximum(before + rise, fall - before) > self.distance + TOLERANCE
         variance = self.squares.sum(axis=0)
         # The p-value needs the shape of the CDFs too.

@@ -21,6 +21,7 @@ from catsieve.engine.reduction import Totals
 from catsieve.errors import DataError
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Values
+from catsieve.fit.sides import Part
 from catsieve.spec.base import Section, problem
 from catsieve.storage.record import ByName, Record
 from catsieve.sweights.analysis import SWeightsAnalysis
@@ -56,7 +57,8 @@ class _BinNumber(Expression):
     """A row's bin on an axis. Rows beyond the axis are a bin of their own."""
 
     def __init__(self, binned: BinnedVariable) -> None:
-        self._binned, self.columns = binned, binned.variable.columns
+        self._binned = binned
+        self.columns = binned.variable.columns
 
     def evaluate(self, rows: Rows) -> Values:
         bins = self._binned.bins(rows)
@@ -67,7 +69,8 @@ class IndependenceWork(Work[IndependenceRecord]):
     """Tests the variables that the job lists, and those in whose bins it sums sWeights."""
 
     def __init__(self, section: IndependenceSection, binding: Binding) -> None:
-        binder, sweights = binding.binder, binding.earlier.get(SWeightsWork)
+        binder = binding.binder
+        sweights = binding.earlier.get(SWeightsWork)
         self.may_scan_more = bool(section.variables)
         self._variables = bind_variables(binder, section.variables, "independence")
         if section.observable is None:
@@ -93,7 +96,8 @@ class IndependenceWork(Work[IndependenceRecord]):
         ]
 
     def start(self, run: Run) -> Pending[IndependenceRecord]:
-        fits, draws = run.earlier.get(JobFits), {}
+        fits = run.earlier.get(JobFits)
+        draws = {}
         if self._variables:
             draws["asked"] = self._draw(run, list(self._variables.values()), self._has_model)
         if self._assumed or self._conditions:
@@ -116,7 +120,8 @@ class IndependenceWork(Work[IndependenceRecord]):
     def _draw(self, run: Run, variables: list[Expression], has_model: bool) -> Draw:
         observable = self._observable
         if has_model and (fits := run.earlier.get(JobFits)):
-            observable, rows = fits.main.supplier.observable, fits.counts.used
+            observable = fits.main.supplier.observable
+            rows = fits.counts.used
         elif run.catalog.counted and run.catalog.rows <= MOST_ROWS:
             rows = run.catalog.rows
         else:
@@ -134,7 +139,8 @@ class IndependenceWork(Work[IndependenceRecord]):
                 raise DataError(
                     f'testing "{name}" takes {windows.WINDOW} rows, and {known.sum()} have a value.'
                 )
-            ordered, advice = windows.Windows(x[0, known], variable[known]), ""
+            ordered = windows.Windows(x[0, known], variable[known])
+            advice = ""
             if fits:
                 rows = DrawnRows(x, u, parts)
                 dependence = Dependence.of(fits.model, fits.main, rows, variable, by_score=False)
@@ -161,7 +167,8 @@ class IndependenceWork(Work[IndependenceRecord]):
         )
         together = [(fits.main, DrawnRows(x, u, parts))]
         apart = [
-            (fit, DrawnRows(x, u, 2 * parts + sides[name])) for name, fit in fits.by_side.items()
+            (fit, DrawnRows(x, u, Part(parts, sides[name]).number))
+            for name, fit in fits.by_side.items()
         ]
         tests = {}
         for (name, assumption), bins in zip(self._assumed.items(), columns, strict=False):
@@ -172,11 +179,9 @@ class IndependenceWork(Work[IndependenceRecord]):
                     apart[:_MOST_FITS] if apart and assumption.in_map else together
                 )
             ]
-            ratio, worst = min(
-                ((d.test(), d) for d in tried),
-                key=lambda pair: pair[0].p_value or 0 if pair[0].ndf else 2,
-            )
-            if ratio.ndf:
+            outcomes = [(dependence.test(), dependence) for dependence in tried]
+            if tested := [(ratio, dependence) for ratio, dependence in outcomes if ratio.ndf]:
+                ratio, worst = min(tested, key=lambda pair: pair[0].p_value or 0)
                 tests[name] = _record(ratio, drawn, bins, tries=len(tried))
                 if tests[name].verdict == "dependent":
                     advice = worst.advice(name, bins, assumption.binned.axis)
@@ -184,14 +189,14 @@ class IndependenceWork(Work[IndependenceRecord]):
         for name, passes in sides.items():
             if (ratio := _compare_sides(fits, name, together[0][1], passes)).is_below(DEPENDENT):
                 tests[name] = _record(ratio, drawn, passes)
-                mend = (
+                advice = (
                     "Free the parameters that differ: a fixed one is the same for both."
                     if name in fits.by_side
                     else "Under `selection`, remove `shapes: shared`."
                 )
                 warnings.append(
                     f'the rows that pass and fail "{name}" differ in shape '
-                    f"(p = {ratio.p_value:.1g}), which biases the efficiency. {mend}"
+                    f"(p = {ratio.p_value:.1g}), which biases the efficiency. {advice}"
                 )
         return tests
 
@@ -225,8 +230,14 @@ def _record(
         statistic=ratio.statistic if ratio and ratio.ndf else None,
         ndf=ratio.ndf if ratio else None,
         p_value=p_value,
-        verdict="untested" if p_value is None else "dependent" if p_value < DEPENDENT else "passed",
+        verdict=_verdict(p_value),
     )
+
+
+def _verdict(p_value: float | None) -> Literal["untested", "dependent", "passed"]:
+    if p_value is None:
+        return "untested"
+    return "dependent" if p_value < DEPENDENT else "passed"
 
 
 def _depends(name: str, test: Independence) -> str:

@@ -93,7 +93,8 @@ class SegmentLoadings(Summation[LoadingsByVariable]):
         return LoadingsByVariable([self.weighting.influence.layout.nothing()] * len(self.edges))
 
     def add(self, sums: LoadingsByVariable, rows: Rows) -> LoadingsByVariable:
-        rows, binnings = rows.where(self.side.where), []
+        rows = rows.where(self.side.where)
+        binnings = []
         for name, edges in self.edges.items():
             x = rows.floats(self.side.variables[name])
             binnings.append(
@@ -144,7 +145,8 @@ class Draw(Reduction[Drawn]):
 
 class _Drawing:
     def __init__(self, draw: Draw, chunk: int) -> None:
-        self._draw, self._random = draw, np.random.default_rng(chunk)
+        self._draw = draw
+        self._random = np.random.default_rng(chunk)
         self._rows = 0
         columns = len(draw.observable.each) + 2 + len(draw.variables)
         self._tables: list[Floats] = [np.empty((columns, 0))]

@@ -24,11 +24,13 @@ def _bins(x: Floats, cdfs: Floats) -> tuple[Floats, Ints]:
 
 
 def plot_agreement(name: str, agreement: Agreement, ax: Any = None) -> Any:
-    ax, x = axes_or_new(ax, (6.4, 5.2)), np.array(agreement.x)
+    ax = axes_or_new(ax, (6.4, 5.2))
+    x = np.array(agreement.x)
     if not len(x):
         return ax
     edges, places = _bins(x, np.array(agreement.cdfs))
-    widths, centres = np.diff(edges), (edges[:-1] + edges[1:]) / 2
+    widths = np.diff(edges)
+    centres = (edges[:-1] + edges[1:]) / 2
 
     def in_bins(cumulative: Any) -> Floats:
         return np.diff(np.pad(cumulative, ((0, 0), (1, 0)))[:, places + 1])

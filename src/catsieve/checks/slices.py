@@ -85,7 +85,8 @@ def _expected_squares(
 
     From a slice's own rows, a few heavy ones would decide both its score and that score's error.
     """
-    pooled, mixture = reduce(add, slices).squares(merge), model.mixture
+    pooled = reduce(add, slices).squares(merge)
+    mixture = model.mixture
     totals = np.array(
         [mixture.total(v, mixture.densities(pooled.x, v)) for v in map(model.values, free)]
     )
@@ -138,7 +139,8 @@ class Slices:
 
         The ratio's score form needs no second fit, and keeps its level under uneven weights.
         """
-        parameters, components = self.samples[0].parameters, self.samples[0].components
+        parameters = self.samples[0].parameters
+        components = self.samples[0].components
         is_yield = self.samples[0].model.is_yield
         owners = [components.index(parameter.component) for parameter in parameters]
         movable = self.movable[:, owners] & ~is_yield
@@ -154,7 +156,8 @@ class Slices:
             if not by_score:
                 ratio = 2 * (shared.cost(best) - apart.cost(approach(apart, nested)))
                 return RatioTest(max(ratio, 0), int(tested.sum()))
-            curvature, score = apart.information(nested), apart.score(nested)
+            curvature = apart.information(nested)
+            score = apart.score(nested)
             noise = JointLikelihood(self.squares, apart.places).information(nested)
             # What presses on a limit, as an absent component's yield does, takes nothing back.
             room = np.abs(shared.bounds - best).min(axis=0) / shared.rough_errors(best)

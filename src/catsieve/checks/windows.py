@@ -5,14 +5,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from catsieve.arrays import Floats
 
-WINDOW, STEP = 200, 50
+WINDOW = 200
+STEP = 50
 
 
 class Windows:
     """A variable's CDF in windows of rows, taken in order of the observable."""
 
     def __init__(self, observable: Floats, variable: Floats) -> None:
-        ordered, count = np.sort(variable), len(variable)
+        ordered = np.sort(variable)
+        count = len(variable)
         below = np.searchsorted(ordered, variable[np.argsort(observable, kind="stable")])
         self._below = below.astype(np.int32)
         cdf = np.searchsorted(ordered, ordered, side="right") / count
@@ -33,7 +35,8 @@ class Windows:
 
         It stops once a tenth of the most it would try have done so (Besag & Clifford 1991).
         """
-        rng, seen = np.random.default_rng(0), self.figure()
+        rng = np.random.default_rng(0)
+        seen = self.figure()
         count = 999 if len(self._below) <= 100_000 else 199
         beyond = 0
         for tried in range(1, count + 1):

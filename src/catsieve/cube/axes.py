@@ -25,10 +25,12 @@ def decimal(number: float) -> Fraction:
 
 def even_edges(low: float, high: float, count: int) -> tuple[float, ...]:
     """Return edges built in decimal, so that each is the number a person would type."""
-    start, span = decimal(low), decimal(high) - decimal(low)
+    start = decimal(low)
+    span = decimal(high) - decimal(low)
     # In whole numbers over one denominator, which is many times quicker than in fractions.
     below = start.denominator * span.denominator * count
-    first, step = int(start * below), int(span * below / count)
+    first = int(start * below)
+    step = int(span * below / count)
     above = (first + step * index for index in range(count + 1))
     return tuple(top / below if top % below else top // below for top in above)
 

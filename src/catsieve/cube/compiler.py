@@ -53,7 +53,8 @@ def compiled(function: _F, **options: Any) -> _F:
     """
     loop = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
-        loop._cache, loop._compilation_chain_init_hook = _Cache(function), lambda: None
+        loop._cache = _Cache(function)
+        loop._compilation_chain_init_hook = lambda: None
     return loop
 
 

@@ -33,9 +33,11 @@ def _series(terms: tuple[float, ...], s: float) -> float:
 def _sin_cos(degrees: float) -> tuple[float, float]:
     quarters = np.floor(degrees * (1 / 90) + 0.5)
     angle = (degrees - 90 * quarters) * (np.pi / 180)
-    sine, cosine = angle * _series(_SINE, angle * angle), _series(_COSINE, angle * angle)
+    sine = angle * _series(_SINE, angle * angle)
+    cosine = _series(_COSINE, angle * angle)
     turn = quarters - 4 * np.floor(quarters / 4)
-    odd, sign = (turn == 1) | (turn == 3), -1.0 if turn >= 2 else 1.0
+    odd = (turn == 1) | (turn == 3)
+    sign = -1.0 if turn >= 2 else 1.0
     return sign * (cosine if odd else sine), sign * (-sine if odd else cosine)
 
 
@@ -43,7 +45,8 @@ def _sin_cos(degrees: float) -> tuple[float, float]:
 def _quarters(x: float, y: float) -> float:
     """Return the direction of (x, y) in quarter turns, from 0 to 4."""
     steep = abs(y) > abs(x)
-    small, large = abs(x) if steep else abs(y), abs(y) if steep else abs(x)
+    small = abs(x) if steep else abs(y)
+    large = abs(y) if steep else abs(x)
     far = small > 0.41421356 * large  # then measure from 45°, so that the series is short
     t = (small - large if far else small) / (small + large if far else large)
     t2 = t * t
@@ -69,12 +72,15 @@ def _spread(value: float) -> np.int64:
 @compiled
 def _directions(longitude: Floats, latitude: Floats, rotation: Floats, work: Floats) -> None:
     (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation
-    x, y, z = work[0], work[1], work[2]
+    x = work[0]
+    y = work[1]
+    z = work[2]
     for row in range(len(longitude)):
         x[row], y[row] = _sin_cos(longitude[row])
     for row in range(len(longitude)):
         c, ring = _sin_cos(latitude[row])
-        a, b = ring * y[row], ring * x[row]
+        a = ring * y[row]
+        b = ring * x[row]
         x[row] = xx * a + xy * b + xz * c
         y[row] = yx * a + yy * b + yz * c
         z[row] = zx * a + zy * b + zz * c
@@ -83,9 +89,12 @@ def _directions(longitude: Floats, latitude: Floats, rotation: Floats, work: Flo
 @compiled
 def _strips(work: Floats, count: int) -> None:
     """Turn x and y into the turn about the pole, and the size of a face at that latitude."""
-    first, second, heights = work[0], work[1], work[2]
+    first = work[0]
+    second = work[1]
+    heights = work[2]
     for row in range(count):
-        x, y = first[row], second[row]
+        x = first[row]
+        y = second[row]
         first[row] = _quarters(x, y)
         second[row] = np.sqrt(3 * (x * x + y * y) / (1 + abs(heights[row])))
 
@@ -96,38 +105,56 @@ def _places(work: Floats, count: int, side: float) -> None:
 
     The face is -1 if that room is within the margin.
     """
-    first, second, third, rooms = work[0], work[1], work[2], work[3]
+    first = work[0]
+    second = work[1]
+    third = work[2]
+    rooms = work[3]
     width = 1 / side
     for row in range(count):
-        turn, size, z = first[row], second[row], third[row]
+        turn = first[row]
+        size = second[row]
+        z = third[row]
         # The pixel is where a rising and a falling strip cross, counted in sides of a face.
-        quarter, polar = np.floor(turn), abs(z) > 2 / 3
+        quarter = np.floor(turn)
+        polar = abs(z) > 2 / 3
         up = (turn - quarter) * size if polar else 0.5 + turn - 0.75 * z
         down = (quarter + 1 - turn) * size if polar else 0.5 + turn + 0.75 * z
-        up_face, down_face = np.floor(up), np.floor(down)
-        i, j = (up - up_face) * side, (down - down_face) * side
-        off_i, off_j = abs(i - np.floor(i) - 0.5), abs(j - np.floor(j) - 0.5)
+        up_face = np.floor(up)
+        down_face = np.floor(down)
+        i = (up - up_face) * side
+        j = (down - down_face) * side
+        off_i = abs(i - np.floor(i) - 0.5)
+        off_j = abs(j - np.floor(j) - 0.5)
         rooms[row] = room = (0.5 - (off_i if off_i > off_j else off_j)) * width
         clear = (room > _MARGIN) & (abs(abs(z) - 2 / 3) > _MARGIN)
-        i, j = np.floor(i if clear else 0.0), np.floor(j if clear else 0.0)
+        i = np.floor(i if clear else 0.0)
+        j = np.floor(j if clear else 0.0)
         belt = 4 + up_face - 4 * np.floor(up_face / 4)
-        face = belt if up_face == down_face else (up_face if up_face < down_face else down_face + 8)
-        face = (quarter if z > 0 else quarter + 8) if polar else face
-        north, south = polar & (z > 0), polar & (z < 0)
-        first[row] = side - 1 - j if north else (i if south else j)
+        face = up_face if up_face < down_face else down_face + 8
+        face = belt if up_face == down_face else face
+        cap = quarter if z > 0 else quarter + 8
+        face = cap if polar else face
+        north = polar & (z > 0)
+        south = polar & (z < 0)
+        below_north = i if south else j
+        first[row] = side - 1 - j if north else below_north
         second[row] = j if south else side - 1 - i
         third[row] = face if clear else -1.0
 
 
 @compiled
 def _numbers(longitude: Floats, latitude: Floats, work: Floats, order: int, pixels: Ints) -> None:
-    across, along, faces = work[0], work[1], work[2]
+    across = work[0]
+    along = work[1]
+    faces = work[2]
     for row in range(len(pixels)):
         face = np.int64(np.int32(faces[row]))
         pixel = (face << 2 * order) + _spread(across[row]) + 2 * _spread(along[row])
-        lon, lat = abs(longitude[row]), abs(latitude[row])
+        lon = abs(longitude[row])
+        lat = abs(latitude[row])
         fault = OUTSIDE if (lon < np.inf) & (lat < np.inf) else MISSING
-        pixels[row] = (pixel if face >= 0 else UNDECIDED) if (lon <= 360) & (lat <= 90) else fault
+        found = pixel if face >= 0 else UNDECIDED
+        pixels[row] = found if (lon <= 360) & (lat <= 90) else fault
 
 
 @compiled
@@ -146,7 +173,8 @@ def _mark_spread(longitude: Floats, latitude: Floats, rooms: Floats, known: Ints
     """Forget the pixel of each run in which a row might be past a border, or out of range."""
     for run in range(len(known)):
         first = np.uint64(run * _RUN)
-        lon, lat = longitude[run * _RUN + _RUN // 2], latitude[run * _RUN + _RUN // 2]
+        lon = longitude[run * _RUN + _RUN // 2]
+        lat = latitude[run * _RUN + _RUN // 2]
         reach = min(np.degrees(rooms[run] - _MARGIN) / _STEEPEST, 90 - abs(lat))
         # The most that a degree of longitude is worth within that reach, as cos x ≤ 1 − 4x²/π².
         ring = 1 - (max(abs(lat) - reach, 0.0) / 90) ** 2
@@ -191,9 +219,12 @@ def nested(longitude: Floats, latitude: Floats, rotation: Floats, order: int) ->
     Most catalogs are sorted on the sky, so a run of rows that all lie nearer to its middle one than
     that does to any border takes its pixel with no more work.
     """
-    longitude, latitude, runs = read_only(longitude), read_only(latitude), len(longitude) // _RUN
+    runs = len(longitude) // _RUN
+    latitude = read_only(latitude)
+    longitude = read_only(longitude)
     lons, lats = (read_only(angles[_RUN // 2 :: _RUN][:runs]) for angles in (longitude, latitude))
-    known, work = np.empty(runs, np.int64), np.empty((4, runs))
+    known = np.empty(runs, np.int64)
+    work = np.empty((4, runs))
     _one_by_one(lons, lats, rotation, order, work, known)
     _mark_spread(longitude, latitude, work[3], known)
     pixels = np.empty(len(longitude), np.int64)

@@ -105,14 +105,16 @@ class DerivedCube(ShardedCube):
     def load(self, index: int) -> Cube:
         parts: list[Cube] = []
         for term in self._terms:
-            source, ratio = term.cube, self._ratio(self.grid, term)
+            source = term.cube
+            ratio = self._ratio(self.grid, term)
             start, stop = (
                 self.bounds[index : index + 2] // self.grid.bins * ratio * source.grid.bins
             )
             for shard in np.flatnonzero((source.bounds[:-1] < stop) & (source.bounds[1:] > start)):
                 cube = source.shard(int(shard)).between(start, stop)
                 pixels, old_bins = source.grid.split(cube.keys)
-                keys, axes = pixels // ratio, iter(self.grid.axes)
+                keys = pixels // ratio
+                axes = iter(self.grid.axes)
                 for old, new in zip(old_bins, term.bins, strict=True):
                     keys = keys if new is None else keys * len(next(axes)) + new[old]
                 sums = {new: cube.sums[old] for old, new in term.names.items()}

@@ -38,9 +38,12 @@ class Sky:
         import healpy
 
         if rotate:
-            phi, delta = np.radians(longitude), np.radians(latitude)
+            phi = np.radians(longitude)
+            delta = np.radians(latitude)
             ring = np.cos(delta)
-            x, y, z = ring * np.cos(phi), ring * np.sin(phi), np.sin(delta)
+            x = ring * np.cos(phi)
+            y = ring * np.sin(phi)
+            z = np.sin(delta)
             # Not a matrix product, whose rounding depends on the size of the batch.
             turned = [a * x + b * y + c * z for a, b, c in TO_GALACTIC]
             return healpy.vec2pix(2**self.order, *turned, nest=True)
@@ -50,7 +53,8 @@ class Sky:
         """Return the pixels of integers that hold an order-0 pixel above their lowest `bits`."""
         from catsieve.cube import kernels
 
-        whole, pixels = index.data.astype(np.int64, copy=False), np.empty(len(index.data), np.int64)
+        whole = index.data.astype(np.int64, copy=False)
+        pixels = np.empty(len(index.data), np.int64)
         kernels.shift(read_only(whole), bits - 2 * self.order, len(self), pixels)
         return pixels if index.valid is None else np.where(index.valid, pixels, MISSING)
 

@@ -28,7 +28,8 @@ class BinMoments:
     def of(cls, axis: Bins, bins: Ints, values: Floats) -> Self:
         """Take rows that lie in these bins. Those in a bin of infinite width are left out."""
         is_finite = np.isfinite(axis.widths)[bins]
-        bins, values = bins[is_finite], values[is_finite]
+        bins = bins[is_finite]
+        values = values[is_finite]
         places = np.round((values - axis.lows[bins]) / axis.widths[bins] * _TICKS) / _TICKS
         return cls(*(sum_by(bins, places**power, len(axis)).tolist() for power in range(3)))
 

@@ -6,9 +6,12 @@ from scipy import stats
 
 from catsieve.arrays import Floats
 
-SIGNAL_ROWS, BACKGROUND_ROWS = 48_442, 274_500
-MEAN, SIGMA = 1968.372, 8.233
-LOW, HIGH = MEAN - 4 * SIGMA, MEAN + 4 * SIGMA
+SIGNAL_ROWS = 48_442
+BACKGROUND_ROWS = 274_500
+MEAN = 1968.372
+SIGMA = 8.233
+LOW = MEAN - 4 * SIGMA
+HIGH = MEAN + 4 * SIGMA
 DIP = 2.43 * SIGMA  # its half-width
 
 

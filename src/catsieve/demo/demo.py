@@ -29,7 +29,8 @@ _CONFIGS = (
 
 def run_demo(folder: Path, workers: int | None, *, overwrite: bool) -> Iterator[str]:
     """Yield the text to show, as each step ends."""
-    sky, events = stars.stars(1_000_000, seed=1), decays.decays(seed=2)
+    sky = stars.stars(1_000_000, seed=1)
+    events = decays.decays(seed=2)
     files = {name: (resources.files(__package__) / name).read_bytes() for name in _CONFIGS}
     files |= _parts("gaia_source", sky) | _parts("d_decays", events)
     files |= _parts("d_simulation", decays.simulation(seed=3))
@@ -49,7 +50,8 @@ def run_demo(folder: Path, workers: int | None, *, overwrite: bool) -> Iterator[
 
 
 def _parts(name: str, table: pa.Table) -> dict[str, bytes]:
-    parts, size = {}, -(-len(table) // 8)
+    parts = {}
+    size = -(-len(table) // 8)
     for index in range(8):
         sink = pa.BufferOutputStream()
         pq.write_table(table.slice(index * size, size), sink, write_page_checksum=True)
@@ -75,7 +77,8 @@ def _rvs_truth(result: Result, sky: pa.Table) -> list[list[str]]:
         sky[name].to_numpy() for name in ("phot_g_mean_mag", "phot_rp_mean_mag", "ra", "dec")
     )
     colour = g.astype(np.float64) - rp
-    sf, coords = result.selection["rvs"], SkyCoord(ra, dec, unit="deg")
+    sf = result.selection["rvs"]
+    coords = SkyCoord(ra, dec, unit="deg")
     estimates = [
         function.query(coords, g=g, c=colour) for function in (sf, sf.with_prior("uniform"))
     ]
@@ -90,7 +93,8 @@ def _rvs_truth(result: Result, sky: pa.Table) -> list[list[str]]:
 
 def _decay_truth(result: Result, events: pa.Table) -> list[list[str]]:
     weights = pq.read_table(result.sweights.path)
-    pt, is_signal = events["pt"].to_numpy(), events["is_signal"].to_numpy()
+    pt = events["pt"].to_numpy()
+    is_signal = events["is_signal"].to_numpy()
     table = [["mean pt", "true", "sWeighted"]]
     for name, rows in (("signal", is_signal), ("background", ~is_signal)):
         weighted = np.average(weights["pt"], weights=weights[f"sw_{name}"])

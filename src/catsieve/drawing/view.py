@@ -111,7 +111,8 @@ class View:
 
             with np.errstate(invalid="ignore"):
                 place = SkyCoord(lon, lat, unit="deg", frame=self.frame).transform_to(sky.frame)
-            lon, lat = place.spherical.lon.degree, place.spherical.lat.degree
+            lon = place.spherical.lon.degree
+            lat = place.spherical.lat.degree
         return sky.from_own_frame(lon, lat).reshape(self.angles[0].shape)
 
     def place(self, lon: Any, lat: Any) -> tuple[Floats, Floats]:
@@ -119,7 +120,8 @@ class View:
         lon, lat = np.broadcast_arrays(lon, lat)
         if self.reach:
             ahead, x, y = self._basis() @ healpy.ang2vec(lon, lat, lonlat=True).T
-            x, y = x / ahead / self.reach, y / ahead / self.reach
+            x = x / ahead / self.reach
+            y = y / ahead / self.reach
             seen = (ahead > 0) & (np.maximum(np.abs(x), np.abs(y)) <= 1)
             return np.where(seen, x, np.nan), np.where(seen, y, np.nan)
         thetas = np.linspace(-np.pi / 2, np.pi / 2, 2_001)

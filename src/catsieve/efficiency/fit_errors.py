@@ -57,11 +57,14 @@ class FitErrors(ShardedCube):
     def __init__(self, loadings: ShardedCube, subsample: str, layout: Layout) -> None:
         grid = replace(loadings.grid, axes=loadings.grid.axes[:-1])
         super().__init__(grid, (loadings.bounds[:-1] // layout.parts).tolist())
-        self._loadings, self._subsample, self._layout = loadings, subsample, layout
+        self._loadings = loadings
+        self._subsample = subsample
+        self._layout = layout
         self._names = [_names(subsample, side, len(layout)) for side in SIDES]
 
     def load(self, index: int) -> Cube:
-        cube, layout = self._loadings.shard(index), self._layout
+        cube = self._loadings.shard(index)
+        layout = self._layout
         cells, cell_of_entry = np.unique(cube.keys // layout.parts, return_inverse=True)
         passed, failed = (np.array([cube.sums[name] for name in names]) for names in self._names)
         pairs = (passed, passed), (failed, failed), (passed, failed)
@@ -70,7 +73,8 @@ class FitErrors(ShardedCube):
 
     def onto(self, grid: Grid, bins: Sequence[Ints | None]) -> "FitErrors":
         """Return the errors on a coarser grid."""
-        names, parts = {name: name for side in self._names for name in side}, self._layout.parts
+        names = {name: name for side in self._names for name in side}
+        parts = self._layout.parts
         term = Term(self._loadings, names, [*bins, np.arange(parts)])
         return FitErrors(DerivedCube(by_part(grid, parts), [term]), self._subsample, self._layout)
 

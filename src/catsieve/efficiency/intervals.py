@@ -56,8 +56,10 @@ class WeightSums:
         """
         z2 = NormalDist().inv_cdf((1 + level) / 2) ** 2
         total = self._total  # everything below is in units of T
-        passed, failed = self.passed / total, self.failed / total
-        passed2, failed2 = self.passed_squares / total**2, self.failed_squares / total**2
+        passed = self.passed / total
+        failed = self.failed / total
+        passed2 = self.passed_squares / total**2
+        failed2 = self.failed_squares / total**2
         row_weight = np.fmin(
             passed2 / np.where(passed > 0, passed, np.nan),
             failed2 / np.where(failed > 0, failed, np.nan),

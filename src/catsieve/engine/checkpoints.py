@@ -37,7 +37,8 @@ class Step:
     reductions: Sequence[Reduction[Any]]
 
     def _path(self, chunks: range) -> Path:
-        return self.folder / f"{chunks.start}{f'+{len(chunks)}' * (len(chunks) > 1)}.npz"
+        stem = f"{chunks.start}+{len(chunks)}" if len(chunks) > 1 else str(chunks.start)
+        return self.folder / f"{stem}.npz"
 
     def has(self, chunk: int) -> bool:
         return self._path(range(chunk, chunk + 1)).exists()
@@ -66,7 +67,8 @@ class Step:
             return {"#": len(arrays) - 1}
 
         outline = np.array(json.dumps(sums, default=encode))
-        draft, path = self.staging.draft(), self._path(chunks)
+        draft = self.staging.draft()
+        path = self._path(chunks)
         # No fsync: a file that a power cut tears fails its checksum, and is made again.
         with writing(path):
             with draft.open("wb") as file:
@@ -113,7 +115,8 @@ class Memo:
             for file in files(known):
                 file.read(self.staging.result)
             return known
-        computed, draft = compute(), self.staging.draft()
+        computed = compute()
+        draft = self.staging.draft()
         with writing(path):
             draft.write_bytes(_reader(kind).dump_json(computed))
             draft.replace(path)
@@ -125,7 +128,8 @@ class Checkpoints:
 
     def __init__(self, staging: Staging) -> None:
         self._staging = staging
-        self._digest, self._steps = hashlib.sha256(), 0
+        self._digest = hashlib.sha256()
+        self._steps = 0
         self.memo = Memo(staging, staging.checkpoints)
 
     def depend_on(self, *arrays: Any) -> None:

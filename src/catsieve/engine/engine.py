@@ -64,7 +64,9 @@ class _InProcess:
 
 class Engine:
     def __init__(self, executor: Executor, staging: Staging, *, progress: bool) -> None:
-        self._executor, self._staging, self._progress = executor, staging, progress
+        self._executor = executor
+        self._staging = staging
+        self._progress = progress
         self._suppliers: dict[str, Supplier[Any]] = {}
         self.checkpoints = Checkpoints(staging)
         self.passes: list[PassRecord] = []
@@ -82,7 +84,8 @@ class Engine:
     def keep_columns(self, chunks: Sequence[Chunk], columns: Sequence[str]) -> None:
         """Have the first scan of these chunks copy what later ones need from any slow source."""
         if any(piece.source.is_slow for chunk in chunks for piece in chunk.pieces):
-            self._spooled, self._spool = chunks, Spool(columns, self._staging)
+            self._spooled = chunks
+            self._spool = Spool(columns, self._staging)
 
     def reduce(self, title: str, reduction: Reduction[_T], chunks: Sequence[Chunk]) -> _T:
         """Return the sums of one reduction over all the chunks."""
@@ -94,7 +97,8 @@ class Engine:
         """Run several reductions in one pass, over every chunk that has no checkpoint yet."""
         scan = task.Scan.of(reductions, self._suppliers, self._staging)
         scan = replace(scan, spool=self._spool) if chunks is self._spooled else scan
-        step, whole = self.checkpoints.next_step(reductions), range(len(chunks))
+        step = self.checkpoints.next_step(reductions)
+        whole = range(len(chunks))
         if (sums := step.load(whole)) is None:
             sums = reduce_tree(self._partials(title, scan, step, chunks), len(chunks), scan.merge)
             if len(chunks) > 1:
@@ -104,18 +108,23 @@ class Engine:
     def _partials(
         self, title: str, scan: task.Scan, step: Step, chunks: Sequence[Chunk]
     ) -> Iterator[tuple[range, list[Any]]]:
-        workers, bare = self._executor.workers, replace(step, reductions=())
+        workers = self._executor.workers
+        bare = replace(step, reductions=())
         spans = list(subtrees(len(chunks), workers))
         tasks = [Subtree(chunks[span.start : span.stop], bare) for span in spans]
         sizes = [sum(chunk.rows for chunk in subtree.chunks) for subtree in tasks]
         scanning = Scanning(scan, step, report_seconds=max(1, workers / _REPORTS_A_SECOND))
-        started, rows, size, names = time.monotonic(), 0, 0, set()
+        started = time.monotonic()
+        rows = 0
+        size = 0
+        names = set()
         with closing(Meter(title, sizes, "rows", show=self._progress)) as meter:
             if done := step.count():
                 meter.say(f"{title}: {done:,} of {len(chunks):,} chunks were done before.")
             for at, outcome in self._executor.map(scanning, tasks, meter.report):
                 meter.finish(at)
-                rows, size = rows + outcome.rows, size + outcome.bytes
+                rows = rows + outcome.rows
+                size = size + outcome.bytes
                 names.add(outcome.worker)
                 yield spans[at], outcome.sums
         seconds = time.monotonic() - started
@@ -126,7 +135,8 @@ class Engine:
     @contextmanager
     def timed(self, title: str) -> Iterator[None]:
         """Record the time of a step that is no scan, in place of that of its own steps."""
-        started, before = time.monotonic(), len(self.passes)
+        started = time.monotonic()
+        before = len(self.passes)
         yield
         self.passes[before:] = [PassRecord(title=title, seconds=time.monotonic() - started)]
 

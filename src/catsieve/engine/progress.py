@@ -13,7 +13,9 @@ class Meter:
     def __init__(self, title: str, sizes: Sequence[int], unit: str, *, show: bool) -> None:
         from tqdm import tqdm
 
-        self._sizes, self._done, self._show = sizes, [0] * len(sizes), show
+        self._sizes = sizes
+        self._done = [0] * len(sizes)
+        self._show = show
         live = sys.stderr.isatty() or "ipykernel" in sys.modules
         layout = "{desc}: {n_fmt} of {total_fmt}{unit}, {rate_noinv_fmt}, {remaining} left"
         self._bar = tqdm(

@@ -29,7 +29,8 @@ class Spool:
                 yield from self._replay(piece, path) if path.exists() else self._record(piece, path)
 
     def _record(self, piece: Piece, path: Path) -> Iterator[Rows]:
-        draft, writer = self.staging.draft(), None
+        draft = self.staging.draft()
+        writer = None
         for rows in piece.batches(self.columns):
             batch = pa.record_batch(dict(rows.arrays))
             with writing(path):

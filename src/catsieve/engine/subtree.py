@@ -55,12 +55,16 @@ class Scanning:
 
 class _Walk:
     def __init__(self, scanning: Scanning, step: Step, saver: ThreadPoolExecutor) -> None:
-        self._scanning, self._step, self._saver = scanning, step, saver
+        self._scanning = scanning
+        self._step = step
+        self._saver = saver
         self._saving: Future[None] | None = None
-        self._done, self._reported = 0, time.monotonic()
+        self._done = 0
+        self._reported = time.monotonic()
 
     def sums(self, chunks: Sequence[Chunk]) -> list[Any]:
-        span, scan = range(chunks[0].index, chunks[-1].index + 1), self._scanning.scan
+        span = range(chunks[0].index, chunks[-1].index + 1)
+        scan = self._scanning.scan
         if (sums := self._step.load(span)) is None:
             if len(chunks) > 1:
                 half = len(chunks) // 2

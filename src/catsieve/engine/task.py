@@ -46,7 +46,8 @@ class Scan:
         expressions += [used for supplier in needed.values() for used in supplier.expressions]
         cuts = {reduction.cut and reduction.cut.signature for reduction in reductions}
         shared_cut = reductions[0].cut if len(cuts) == 1 else None
-        columns, unseen = columns_of(expressions), unseen_bits(expressions)
+        columns = columns_of(expressions)
+        unseen = unseen_bits(expressions)
         return cls(reductions, needed, columns, shared_cut, unseen, staging)
 
     def __call__(self, chunk: Chunk, report: Callable[[int], None]) -> list[Any]:
@@ -54,7 +55,8 @@ class Scan:
 
     def _once(self, chunk: Chunk, report: Callable[[int], None]) -> list[Any]:
         tallies = [reduction.start(chunk.index) for reduction in self.reductions]
-        done, looked = 0, time.monotonic()
+        done = 0
+        looked = time.monotonic()
         read = partial(chunk.batches, unseen=self.unseen)
         if self.spool:
             read = partial(self.spool.batches, chunk)

@@ -19,7 +19,8 @@ def reduce_tree(
     """
     waiting: dict[tuple[int, int], _T] = {}
     for chunks, value in partials:
-        first, width = chunks.start, len(chunks)
+        first = chunks.start
+        width = len(chunks)
         while width < count:
             partner = first ^ width
             if partner < count:
@@ -27,7 +28,8 @@ def reduce_tree(
                     break
                 other = waiting.pop((partner, width))
                 value = merge(value, other) if first < partner else merge(other, value)
-            first, width = min(first, partner), 2 * width
+            first = min(first, partner)
+            width = 2 * width
         waiting[first, width] = value
     (total,) = waiting.values()
     return total
@@ -38,7 +40,8 @@ def subtrees(count: int, workers: int) -> Iterator[range]:
 
     They shrink toward the end, so that few tasks still keep every worker busy to the last.
     """
-    first, narrowest = 0, count // (_TASKS_AT_MOST * workers) or 1
+    first = 0
+    narrowest = count // (_TASKS_AT_MOST * workers) or 1
     while first < count:
         left = count - first
         share = min(max(2 * left // (3 * workers), narrowest), left, _WIDEST)

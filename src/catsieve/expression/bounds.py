@@ -13,7 +13,8 @@ def rules_out(bounds: Bounds, condition: Expression) -> bool:
     """Say whether the condition is surely true for no row, and nor where every value is missing."""
     if not isinstance(condition, Call):
         return False
-    name, parts = condition.name, condition.arguments
+    name = condition.name
+    parts = condition.arguments
     if name in ("AND", "OR"):
         return (any if name == "AND" else all)(rules_out(bounds, part) for part in parts)
     if isinstance(condition, Listed):
@@ -42,7 +43,8 @@ def rules_out(bounds: Bounds, condition: Expression) -> bool:
 def _is_beyond_cone(bounds: Bounds, distance: Expression, radius: Expression) -> bool:
     if not (isinstance(distance, Call) and distance.name == "distance" and is_made_of(radius)):
         return False
-    first, second = distance.arguments[:2], distance.arguments[2:]
+    first = distance.arguments[:2]
+    second = distance.arguments[2:]
     for point, centre in ((first, second), (second, first)):
         ends = [
             bounds[c.name].floats() for c in point if isinstance(c, Column) and c.name in bounds

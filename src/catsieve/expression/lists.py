@@ -16,7 +16,9 @@ class Within(Expression):
     """What some steps into a column lead to, such as `x[0]` or `jets[1].pt`, or its length."""
 
     def __init__(self, column: TableColumn, steps: Sequence[Step], *, length: bool = False) -> None:
-        self._column, self._steps, self._length = column, steps, length
+        self._column = column
+        self._steps = steps
+        self._length = length
         indices = [step for step in steps if isinstance(step, Expression)]
         self.arguments = (column, *indices)
         self.columns = column.columns.union(*(index.columns for index in indices))

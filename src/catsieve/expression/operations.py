@@ -110,7 +110,8 @@ def _to_digits(halves: int, x: Values, digits: Values | None = None) -> Values:
     if x.kind != "f":
         if places >= 0:
             return x
-        (data,), unit = _integers(x), 10**-places
+        (data,) = _integers(x)
+        unit = 10**-places
         return Values(np.sign(data) * ((np.abs(data) + unit * halves // 4) // unit * unit), x.valid)
     scale = 10.0 ** abs(places)
     fraction, whole = np.modf(x.floats() * scale if places >= 0 else x.floats() / scale)
@@ -190,7 +191,8 @@ def _choose(tests: list[Any], options: list[Values]) -> Values:
         dtype = np.result_type(*stored)  # the literals take the columns' precision
     else:
         dtype = np.result_type(*[np.asarray(option.data) for option in typed])
-    data, valid = np.zeros((), dtype), np.asarray(False)
+    data = np.zeros((), dtype)
+    valid = np.asarray(False)
     for test, option in reversed(list(zip(tests, options, strict=True))):
         if option.data is not None:
             data = np.where(test, np.asarray(option.data).astype(dtype), data)

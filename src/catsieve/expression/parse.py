@@ -82,9 +82,9 @@ def parse(text: str, resolve: Resolver, in_degrees: InDegrees = tuple) -> Expres
             f"brackets are nested deeper than the limit of {MAX_BRACKETS}. "
             "Name some parts under `columns`."
         )
-    for spelling, mend in _AMBIGUOUS.items():
+    for spelling, advice in _AMBIGUOUS.items():
         if spelling in bare:
-            raise JobError(f"`{spelling}` means different things in different languages. {mend}")
+            raise JobError(f"`{spelling}` means different things in different languages. {advice}")
     _refuse_is_after_comparison(bare)
     if re.search("!(?!=)", bare):
         raise JobError("`!` binds differently in different languages. Write NOT.")
@@ -191,7 +191,8 @@ def _convert(node: Any, resolve: Resolver, in_degrees: InDegrees) -> Expression:
 
 def _shapes(node: exp.Anonymous, **sizes: int) -> list[list[Any]]:
     """Return the numbers of the two arguments of ADQL's CONTAINS or DISTANCE."""
-    names, shapes = [*sizes, *sizes][:2], []
+    names = [*sizes, *sizes][:2]
+    shapes = []
     for name, shape in zip(names, node.expressions, strict=False):
         given = shape.expressions if isinstance(shape, exp.Anonymous) else []
         has_frame = bool(given) and given[0].is_string and given[0].this.upper() in ("ICRS", "")
@@ -227,7 +228,8 @@ def _function(node: exp.Anonymous) -> str:
     if name not in FUNCTIONS:
         known = {"min": "least", "max": "greatest", "fabs": "abs"}.get(name, name)
         raise JobError(f'there is no function "{node.name}". {suggestion(known, FUNCTIONS)}')
-    function, given = FUNCTIONS[name], len(node.expressions)
+    function = FUNCTIONS[name]
+    given = len(node.expressions)
     if not function.fewest <= given <= function.most:
         raise JobError(f"`{name}` takes {function.fewest} argument(s), but got {given}.")
     return name

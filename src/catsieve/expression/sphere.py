@@ -24,10 +24,8 @@ TO_GALACTIC = np.array(
 
 def vectors(longitude: Any, latitude: Any) -> Floats:
     """Return unit vectors, with x, y and z first. What is no position gives NaN."""
-    phi, delta = (
-        np.radians(longitude),
-        np.radians(np.where(np.abs(latitude) <= 90, latitude, np.nan)),
-    )
+    phi = np.radians(longitude)
+    delta = np.radians(np.where(np.abs(latitude) <= 90, latitude, np.nan))
     ring = np.cos(delta)
     return np.array(np.broadcast_arrays(ring * np.cos(phi), ring * np.sin(phi), np.sin(delta)))
 

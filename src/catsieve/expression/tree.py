@@ -126,7 +126,8 @@ class Listed(Call):
 
     def __init__(self, x: Expression, options: Sequence[Any]) -> None:
         super().__init__("IN", x, Literal(options[0]))
-        self._sorted, self._set = sorted(options), frozenset(options)
+        self._sorted = sorted(options)
+        self._set = frozenset(options)
         self.signature = hashlib.sha256(repr([x.signature, self._sorted]).encode()).hexdigest()
 
     def has_between(self, low: int, high: int) -> bool:
@@ -134,7 +135,8 @@ class Listed(Call):
         return at < len(self._sorted) and self._sorted[at] <= high
 
     def evaluate(self, rows: "Rows") -> Values:
-        x, is_text = rows.value(self.arguments[0]), isinstance(self._sorted[0], str)
+        x = rows.value(self.arguments[0])
+        is_text = isinstance(self._sorted[0], str)
         if x.kind == "i" and not is_text:
             return masked(np.isin(x.data, self._sorted), x.present())
         if x.kind == "U" and is_text and np.ndim(x.data):
@@ -145,7 +147,8 @@ class Listed(Call):
 
 def walk(expression: Expression, skip: Collection[str] = ()) -> Iterator[Expression]:
     """Yield each node once, but not what is inside the functions to `skip`."""
-    seen, waiting = set(), [expression]
+    seen = set()
+    waiting = [expression]
     while waiting:
         if (node := waiting.pop()) not in seen:
             seen.add(node)

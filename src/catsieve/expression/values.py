@@ -80,8 +80,8 @@ class Values:
         if self.data is None or self.kind in kinds:
             return self
         wanted = {"b": "a condition", "iu": "integers", "U": "text"}.get(kinds, "numbers")
-        mend = " Compare it with something, as in `x != 0`." if kinds == "b" else ""
-        raise JobError(f"{user} needs {wanted}, but got {_KINDS[self.kind]}.{mend}")
+        advice = " Compare it with something, as in `x != 0`." if kinds == "b" else ""
+        raise JobError(f"{user} needs {wanted}, but got {_KINDS[self.kind]}.{advice}")
 
 
 NULL = Values(None)
@@ -144,8 +144,11 @@ def from_arrow(array: pa.Array) -> Values:
 
 
 def _primitive(array: pa.Array) -> Values:
-    kind, (validity, buffer) = array.type, array.buffers()
-    buffer, dtype, first = buffer or pa.py_buffer(b""), DTYPES[kind.id], array.offset
+    kind = array.type
+    validity, buffer = array.buffers()
+    buffer = buffer or pa.py_buffer(b"")
+    dtype = DTYPES[kind.id]
+    first = array.offset
     if dtype.kind == "b":
         data = _bits(array, buffer)
     else:

@@ -27,10 +27,10 @@ class Sample:
     binned: Binned
     unit: float  # the weight of a typical row
     # Made-up rows that steady a fit of very few. They are in the likelihood, but in no sum of rows.
-    imagined: Points = field(default_factory=lambda: Points(np.empty((1, 0)), np.empty(0)))
+    pseudo_events: Points = field(default_factory=lambda: Points(np.empty((1, 0)), np.empty(0)))
 
     def likelihood(self, merge: int = 1) -> Likelihood:
-        return Likelihood(self.model, self.binned.points(merge) + self.imagined, self.unit)
+        return Likelihood(self.model, self.binned.points(merge) + self.pseudo_events, self.unit)
 
     def noise(self) -> Likelihood:
         """Return the likelihood on points of u², whose information is the score's covariance."""
@@ -42,7 +42,8 @@ class Sample:
 
 def fit_binned(sample: Sample, first_tries: Sequence[Floats]) -> FitResult:
     """Return the best of the maxima that some starts lead to."""
-    model, fine = sample.model, sample.likelihood()
+    model = sample.model
+    fine = sample.likelihood()
     is_width = [parameter.role is Role.WIDTH for parameter in model.free_parameters]
     with np.errstate(all="ignore"):
         if not model.free:

@@ -18,7 +18,8 @@ from catsieve.fit.likelihood import Likelihood
 
 def correlations(sample: Sample, free: Floats) -> Iterator[tuple[str, tuple[int, int], float]]:
     """Yield each component, a pair of observables by their places, and the test's p-value."""
-    model, mixture = sample.model, sample.model.mixture
+    model = sample.model
+    mixture = sample.model.mixture
     if not (pairs := list(combinations(range(len(mixture.ranges)), 2))):
         return
     x, weights = mixture.nodes()
@@ -28,15 +29,19 @@ def correlations(sample: Sample, free: Floats) -> Iterator[tuple[str, tuple[int,
 
     def slopes(likelihood: Likelihood) -> Floats:
         """Return ∂ ln Z by the free parameters, and then by each ρ up to a factor."""
-        ratios, points = likelihood.ratios(free), likelihood.points.x
+        ratios = likelihood.ratios(free)
+        points = likelihood.points.x
         tilts = [
             ratios[at] * np.prod((points - means[at, :, None])[list(pair)], axis=0)
             for at, pair in tests
         ]
         return np.vstack([weighted_sum(model.jacobian(free).T, ratios), *tilts])
 
-    rows, squares = sample.likelihood(), sample.noise()
-    on_rows, on_squares, count = slopes(rows), slopes(squares), len(free)
+    rows = sample.likelihood()
+    squares = sample.noise()
+    on_rows = slopes(rows)
+    on_squares = slopes(squares)
+    count = len(free)
     information = outer_sum(on_rows * rows.points.weights, on_rows)
     noise = outer_sum(on_squares * squares.points.weights, on_squares)
     # What is left of each ρ's score once the fitted parameters have taken their share.

@@ -55,7 +55,8 @@ class Curvature:
     def of(cls, hessians: Floats, scales: Floats, held: Bools, is_shared: Bools) -> Self:
         """Invert the parts' Hessians. A parameter that is `held` gets no (co)variance."""
         common = np.flatnonzero(is_shared & ~held[0])
-        own, undetermined = np.zeros_like(hessians), np.zeros_like(held)
+        own = np.zeros_like(hessians)
+        undetermined = np.zeros_like(held)
         coupling = np.zeros((*held.shape, len(common)))
         coupling[:, common, np.arange(len(common))] = 1
         for at, hessian in enumerate(hessians):
@@ -71,7 +72,8 @@ class Curvature:
     def joined(cls, fits: Sequence["Curvature"]) -> Self:
         """Return the curvature of the parts of independent fits, one after another."""
         ends = np.cumsum([0, *(len(fit.shared) for fit in fits)])
-        shared, couplings = np.zeros((ends[-1], ends[-1])), []
+        shared = np.zeros((ends[-1], ends[-1]))
+        couplings = []
         for fit, start, stop in zip(fits, ends, ends[1:], strict=False):
             shared[start:stop, start:stop] = fit.shared
             couplings.append(np.pad(fit.coupling, ((0, 0), (0, 0), (start, ends[-1] - stop))))

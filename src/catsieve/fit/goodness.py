@@ -72,7 +72,8 @@ def variance(seen: Histogram, mean: Floats) -> Floats:
 def _in_cells(mixture: Mixture, values: Floats, fine: Histogram) -> tuple[Floats, Histogram]:
     """Return what is expected, and what is seen, in a coarse grid over several observables."""
     count = len(mixture.ranges)
-    side, mean = _CHI_SQUARE_SIDES[count], np.zeros(())
+    side = _CHI_SQUARE_SIDES[count]
+    mean = np.zeros(())
     for size, (product, settings) in zip(
         mixture.yields(values), mixture.split(values), strict=True
     ):
@@ -83,7 +84,8 @@ def _in_cells(mixture: Mixture, values: Floats, fine: Histogram) -> tuple[Floats
             )
         )
         mean = mean + size * reduce(np.multiply.outer, factors).ravel()
-    blocks, within = (side, SIDES[count] // side) * count, tuple(range(1, 2 * count, 2))
+    blocks = (side, SIDES[count] // side) * count
+    within = tuple(range(1, 2 * count, 2))
     return mean, Histogram(
         *(sums.reshape(blocks).sum(within).ravel() for sums in vars(fine).values())
     )
@@ -92,7 +94,8 @@ def _in_cells(mixture: Mixture, values: Floats, fine: Histogram) -> tuple[Floats
 def chi_square(mixture: Mixture, values: Floats, fine: Histogram, fitted: int) -> ChiSquare:
     """Return Pearson's χ² in 50 bins, or in cells of several observables. Sparse ones join."""
     if len(mixture.ranges) == 1:
-        mean, seen = expected(mixture, values, _CHI_SQUARE_BINS), fine.coarser(_CHI_SQUARE_BINS)
+        mean = expected(mixture, values, _CHI_SQUARE_BINS)
+        seen = fine.coarser(_CHI_SQUARE_BINS)
     else:
         mean, seen = _in_cells(mixture, values, fine)
     starts = _group_starts(mean, _FEWEST * fine.unit)
@@ -104,7 +107,8 @@ def chi_square(mixture: Mixture, values: Floats, fine: Histogram, fitted: int) -
 
 def _group_starts(amounts: Floats, least: float) -> list[int]:
     """Return the first bins of consecutive groups that each hold at least this much."""
-    starts, held = [0], 0.0
+    starts = [0]
+    held = 0.0
     for at, amount in enumerate(amounts):
         if held >= least:
             starts.append(at)

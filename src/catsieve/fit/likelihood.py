@@ -97,7 +97,8 @@ class Likelihood(Cost):
 
     def cost(self, free: Floats) -> float:
         """Return −ln L, less a constant that would swamp its changes at a billion rows."""
-        mixture, values = self.model.mixture, self.model.values(free)
+        mixture = self.model.mixture
+        values = self.model.values(free)
         rows = self.points.weights.sum()
         total = np.maximum(mixture.total(values, mixture.densities(self.points.x, values)), _FLOOR)
         logs = np.log(total * (mixture.volume / abs(rows)))
@@ -108,7 +109,8 @@ class Likelihood(Cost):
 
     def ratios(self, free: Floats) -> Floats:
         """Return r = ∂ ln Z/∂θ for every parameter of the mixture, by points; f/Z for a yield."""
-        mixture, values = self.model.mixture, self.model.values(free)
+        mixture = self.model.mixture
+        values = self.model.values(free)
         densities = mixture.densities(self.points.x, values)
         total = np.maximum(mixture.total(values, densities), _FLOOR)
         return mixture.gradient(self.points.x, values, densities) / total

@@ -91,7 +91,10 @@ def approach(cost: Cost, start: Floats) -> Floats:
         np.zeros(len(start)),
         grad=lambda scaled: -np.nan_to_num(cost.score(free(scaled))) * unit,
     )
-    minuit.errordef, minuit.errors, minuit.strategy, minuit.tol = Minuit.LIKELIHOOD, 1.0, 0, 0.01
+    minuit.errordef = Minuit.LIKELIHOOD
+    minuit.errors = 1.0
+    minuit.strategy = 0
+    minuit.tol = 0.01
     minuit.limits = list(zip((low - start) / unit, (high - start) / unit, strict=True))
     # On a limit its transformation has no slope, and it would never leave.
     room = np.minimum(0.1, (high - low) / unit / 10)
@@ -127,9 +130,12 @@ def _curved(parts: Sequence[Likelihood], free: Floats, is_shared: Bools) -> FitR
     errors = np.array([part.rough_errors(at) for part, at in zip(parts, free, strict=True)])
     pull = np.where(is_shared, scores.sum(axis=0), scores)
     reach = 0.02 * np.where(is_shared, np.sum(errors**-2, axis=0) ** -0.5, errors)
-    at_low, at_high = (free - low <= reach) & (pull < 0), (high - free <= reach) & (pull > 0)
-    free, held = np.where(at_low, low, np.where(at_high, high, free)), at_low | at_high
-    hessians, scales = [], []
+    at_low = (free - low <= reach) & (pull < 0)
+    at_high = (high - free <= reach) & (pull > 0)
+    free = np.where(at_low, low, np.where(at_high, high, free))
+    held = at_low | at_high
+    hessians = []
+    scales = []
     for part, at, is_held in zip(parts, free, held, strict=True):
         part.refuse_alike(at)
         _refuse_spike(part, at, is_held)

@@ -27,10 +27,13 @@ def unresolved(mixture: Mixture, values: Floats) -> list[str]:
     return [peak.owner for peak in peaks if peak.width < np.ptp(_range_of(mixture, peak)) / cells]
 
 
-def doubts(model: Model, values: Floats, errors: Floats, known_shapes: Floats) -> Iterator[str]:
+def warnings_of(
+    model: Model, values: Floats, errors: Floats, known_shapes: Floats
+) -> Iterator[str]:
     """Yield warnings. `known_shapes` has the errors of the yields with the shapes held fixed."""
     mixture = model.mixture
-    names, roaming = list(mixture.components), set()
+    names = list(mixture.components)
+    roaming = set()
     for owner in unresolved(mixture, values):
         yield (
             f'the peak "{owner}" is narrower than the cells of the fit, so the errors are rough, '

@@ -127,7 +127,8 @@ class Mixture:
 
     def projection(self, at: int, values: Floats) -> tuple["Mixture", Floats]:
         """Return the mixture along one observable, and its values."""
-        shapes, settings = {}, [self.yields(values)]
+        shapes = {}
+        settings = [self.yields(values)]
         for (name, product), span in zip(self.components.items(), self._spans, strict=True):
             shapes[name], own = product.split(values[span])[at]
             settings.append(own)

@@ -96,13 +96,15 @@ class CellSums:
 
     def points(self, ranges: Ranges, merge: int) -> Points:
         """Return two points along each observable, which keep a group of cells' mean and spread."""
-        count, cells = len(ranges), np.flatnonzero(self.weight)
+        count = len(ranges)
+        cells = np.flatnonzero(self.weight)
         shape = (SIDES[count],) * count
         corners = np.array(np.unravel_index(cells, shape))
         _, group = np.unique(
             np.ravel_multi_index(tuple(corners // merge), shape), return_inverse=True
         )
-        weight, first = self.weight[cells], self.firsts[:, cells]
+        weight = self.weight[cells]
+        first = self.firsts[:, cells]
         squares = self.seconds[:, cells] + corners * (2 * first + corners * weight)
         total = np.bincount(group, weight)
         mean, square = (
@@ -260,7 +262,8 @@ class Binned:
 
     @property
     def histogram(self) -> Histogram:
-        plus, minus = self.positive.weight, self.negative.weight if self.negative else 0.0
+        plus = self.positive.weight
+        minus = self.negative.weight if self.negative else 0.0
         return Histogram(plus - minus, plus + minus, (self.squared or self.positive).weight)
 
     @property

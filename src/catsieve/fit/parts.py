@@ -82,7 +82,8 @@ def fit_parts(
         for number, part in enumerate(parts)
         if part.rows < FEWEST_ROWS or totals[number] <= 0
     }
-    pooled, start = reduce(add, parts), None
+    pooled = reduce(add, parts)
+    start = None
     try:
         start = fit_whole(model, pooled).result.free[0]
     except FitError:
@@ -108,7 +109,8 @@ def with_total(model: Model, free: Floats, total: float) -> Floats:
 def fit_together(
     attempts: Sequence[Attempt], failures: Mapping[int, str], each: Mapper
 ) -> PartsFit:
-    failures, fitted = dict(failures), []
+    failures = dict(failures)
+    fitted = []
     for attempt, outcome in zip(attempts, each(_fit_alone, attempts), strict=True):
         if isinstance(outcome, str):
             failures[attempt.number] = outcome
@@ -116,15 +118,14 @@ def fit_together(
             fitted.append((attempt, attempt.samples[outcome.choice], outcome.result))
     if not fitted:
         raise FitError(f"no part of the split could be fitted. In one, {failures[max(failures)]}")
-    numbers, is_shared = (
-        [attempt.number for attempt, _, _ in fitted],
-        np.array(attempts[0].is_shared),
-    )
+    numbers = [attempt.number for attempt, _, _ in fitted]
+    is_shared = np.array(attempts[0].is_shared)
     if not is_shared.any():
         result = FitResult.joined([alone for _, _, alone in fitted])
         return PartsFit(numbers, [sample for _, sample, _ in fitted], result, failures)
 
-    samples, free = [], []
+    samples = []
+    free = []
     for attempt, sample, alone in fitted:
         assert attempt.start is not None
         free.append(attempt.start.copy())
@@ -163,13 +164,15 @@ def _from_starts(attempt: Attempt, sample: Sample) -> FitResult:
     is_shared = np.array(attempt.is_shared, bool)
     held = zip(sample.model.free, attempt.start.tolist(), is_shared, strict=True)
     model = sample.model.changed({name: value for name, value, shared in held if shared})
-    sample, start = replace(sample, model=model), attempt.start[~is_shared]
-    if len(sample.imagined.weights):
+    sample = replace(sample, model=model)
+    start = attempt.start[~is_shared]
+    if len(sample.pseudo_events.weights):
         return fit_binned(sample, [start])
     if not attempt.is_thorough:
         with suppress(FitError):
             result = fit_binned(sample, [start])
-            values, histogram = model.values(result.free[0]), sample.binned.histogram
+            values = model.values(result.free[0])
+            histogram = sample.binned.histogram
             chi = goodness.chi_square(model.mixture, values, histogram, len(start))
             if chi.p_value is None or chi.p_value > _DOUBTFUL:
                 return result

@@ -21,7 +21,8 @@ def find_lattice(
 ) -> Lattice | None:
     """Return the even lattice on which all the rows lie, if there is one."""
     ((low, high),) = binned.ranges
-    squares, width = binned.squares(), (high - low) / binned.bins
+    squares = binned.squares()
+    width = (high - low) / binned.bins
     below, above = squares.x.reshape(2, -1)
     if binned.rows < len(below) + _FEWEST_REPEATS or np.any(above - below > _ALIKE * width):
         return None

@@ -56,10 +56,13 @@ class ModelSection(Section):
             raise problem(f"needs `{'range' if self.observable else 'observable'}`.")
         wanted = set(self.observables or ())
         for piece in self.pieces():
-            given, is_top = set(piece.component.shapes or ()), piece.name in self.components
+            given = set(piece.component.shapes or ())
+            is_top = piece.name in self.components
             if given != (wanted if is_top else set()):
-                mend = f"a shape for each of {quoted(self.spans)}, under `shapes`"
-                raise problem(f"needs {mend if wanted and is_top else 'one `shape`'}.", *piece.keys)
+                advice = f"a shape for each of {quoted(self.spans)}, under `shapes`"
+                raise problem(
+                    f"needs {advice if wanted and is_top else 'one `shape`'}.", *piece.keys
+                )
 
     def _source(self, name: str, observable: str) -> Piece:
         """Return the shape that a component has in one of several observables."""
@@ -123,15 +126,14 @@ class ModelSection(Section):
 
     def _ties_to_other_shapes(self, names: Sequence[str]) -> Iterator[tuple[str, Setting]]:
         for component, observable in product(self.components, self.observables or ()):
-            own, source = (
-                f"{component}.{observable}.",
-                f"{self._source(component, observable).name}.",
-            )
+            own = f"{component}.{observable}."
+            source = f"{self._source(component, observable).name}."
             for name in (name for name in names if name.startswith(own) and own != source):
                 yield name, Function(Column(source + name.removeprefix(own)))
 
     def model(self, tables: Tables, supports: Sequence[Support] = ()) -> Model:
-        mixture, extras = self._mixture(tables), self.parameters or {}
+        mixture = self._mixture(tables)
+        extras = self.parameters or {}
         names = [*mixture.names, *extras]
         settings: dict[str, Setting] = dict.fromkeys(names, Free())
         for name, given in extras.items():

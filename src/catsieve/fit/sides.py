@@ -1,12 +1,13 @@
 """Fitting the rows that fail a condition apart from those that pass.
 
 One side may have a handful of rows, or none. So each is held weakly to the fit of both together: by
-a wide constraint on each free parameter, and by a few imagined rows of each component. Those rows
+a wide constraint on each free parameter, and by a few pseudo-events of each component. Those rows
 keep the density positive and V regular. They are in no sum of weights, so they bias none.
 """
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,36 +20,50 @@ from catsieve.fit.moments import Binned
 from catsieve.fit.parameters import Role
 from catsieve.fit.parts import Attempt, Mapper, PartsFit, fit_together, with_total
 
-# The width of the constraints in scales, and the imagined rows of each component. A firmer hold is
+# The width of the constraints in scales, and the pseudo-events of each component. A firmer hold is
 # tried only if the fit fails under the one before.
 _HOLDS = ((0.7, 2), (0.2, 10), (0.02, 1_000))
 _QUANTILES = (np.arange(64) + 0.5) / 64
 _NARROWEST = 0.2  # of the common width
 
 
+class Part(NamedTuple):
+    """One side of a cell of a split. Either field may be an array."""
+
+    cell: Any
+    side: Any  # 0 for the rows that fail, and 1 for those that pass
+
+    @classmethod
+    def numbered(cls, number: int) -> Self:
+        return cls(*divmod(number, 2))
+
+    @property
+    def number(self) -> Any:
+        return 2 * self.cell + self.side
+
+
 def fit_sides(
     together: PartsFit, sides: Sequence[Binned], shared: Collection[str], each: Mapper
 ) -> PartsFit:
-    """Fit both sides of each part. Those of part a are numbered 2a, which fails, and 2a + 1."""
+    """Fit both sides of each part, given their rows by the number of each `Part`."""
     attempts: tuple[list[Attempt], list[Attempt]] = ([], [])
     fitted = zip(together.numbers, together.samples, together.result.free, strict=True)
     for number, sample, free in fitted:
         values = dict(zip(sample.model.mixture.names, sample.model.values(free), strict=True))
         held = [_held(sample.model, free, width) for width, _ in _HOLDS]
         common = np.array([values[name] for name in held[0].free])
-        one_of_each = _imagined(sample.model, free).times(sample.unit)
+        one_of_each = _pseudo_events(sample.model, free).times(sample.unit)
         for side, tries in enumerate(attempts):
-            binned = sides[2 * number + side]
+            part = Part(number, side)
+            binned = sides[part.number]
             samples = [
                 Sample(model, binned, sample.unit, one_of_each.times(rows))
                 for model, (_, rows) in zip(held, _HOLDS, strict=True)
             ]
             total = np.abs(samples[0].likelihood().points.weights).sum()
-            start, is_shared = (
-                with_total(held[0], common, total),
-                [n in shared for n in held[0].free],
-            )
-            tries.append(Attempt(2 * number + side, samples, start, is_shared, is_thorough=False))
+            start = with_total(held[0], common, total)
+            is_shared = [n in shared for n in held[0].free]
+            tries.append(Attempt(part.number, samples, start, is_shared, is_thorough=False))
     fit = PartsFit.joined([fit_together(tries, {}, each) for tries in attempts])
     if fit.failures:
         raise FitError(
@@ -76,7 +91,7 @@ def _held(model: Model, free: Floats, width: float) -> Model:
     return replace(model.changed(settings), floors={})
 
 
-def _imagined(model: Model, free: Floats) -> Points:
+def _pseudo_events(model: Model, free: Floats) -> Points:
     """Return one row's worth of each component, spread over its quantiles."""
     x, weights = model.mixture.nodes()
     below = np.cumsum(model.mixture.densities(x, model.values(free)) * weights, axis=1)

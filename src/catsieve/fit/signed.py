@@ -57,7 +57,8 @@ def _lowered(part: Likelihood, free: Floats, pressing: Bools) -> Likelihood:
     if not len(sunk := np.flatnonzero(pressing | (model.is_yield & (free < 0)))):
         return part
     yields, densities = _terms(model, free)
-    room, floors = np.maximum(yields, 0) @ densities * _DEEPEST / len(sunk), {}
+    room = np.maximum(yields, 0) @ densities * _DEEPEST / len(sunk)
+    floors = {}
     for at in sunk:
         density = densities[model.places[at]]
         floors[model.free_parameters[at].name] = -float(np.min((room / density)[density > 0]))

@@ -32,6 +32,7 @@ from catsieve.spec.base import (
     Sql,
     Texts,
     Whole,
+    by_type,
     problem,
     refuse_unknown,
 )
@@ -97,7 +98,9 @@ def size_of(given: Any) -> float | None:
     """Return a parameter's fixed value or its start, if the job gives either."""
     if isinstance(given, FittedParameter):
         return given.build().start
-    return given.value if isinstance(given, Borrowed) else None if isinstance(given, str) else given
+    if isinstance(given, Borrowed):
+        return given.value
+    return None if isinstance(given, str) else given
 
 
 def is_function(shape: Any) -> bool:
@@ -136,7 +139,7 @@ class Component(Section):
             str,
             Annotated[
                 Annotated["Component", Tag("own")] | Annotated[str, Tag("other's")],
-                Discriminator(lambda given: "other's" if isinstance(given, str) else "own"),
+                by_type(str, "other's", otherwise="own"),
             ],
         ]
         | None
@@ -167,7 +170,8 @@ class Component(Section):
             raise problem(f'unknown shape "{shape}". {suggestion(shape, SHAPES)}', "shape")
         if shape in DESCRIBED and given.get(DESCRIBED[shape][0]) is None:
             raise problem(f"the shape {shape} needs `{DESCRIBED[shape][0]}`.")
-        keys, parameters = DESCRIBED.get(shape, []), list[Parameter]()
+        keys = DESCRIBED.get(shape, [])
+        parameters = list[Parameter]()
         if shape in PLAIN:
             parameters += PLAIN[shape](0, 1).parameters
         elif shape == "formula":
@@ -258,8 +262,8 @@ class Component(Section):
 
         def resolve(name: str) -> Expression:
             if name not in sizes and name.casefold() not in ("x", observable.casefold()):
-                mend = f"Give it a value, as in `{name}: {{start: 1}}`."
-                raise JobError(f'"{name}" is neither the observable nor a parameter. {mend}')
+                advice = f"Give it a value, as in `{name}: {{start: 1}}`."
+                raise JobError(f'"{name}" is neither the observable nor a parameter. {advice}')
             return Column(name if name in sizes else "x")
 
         expression = parse(text, resolve)

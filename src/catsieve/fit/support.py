@@ -76,7 +76,8 @@ def nodes(support: Support, bins: int = 1) -> tuple[Floats, Floats]:
     count = -(-_PANELS // bins) * bins
     ends = np.union1d(np.linspace(support.low, support.high, count + 1), support.windows)
     kept = support.contains((ends[:-1] + ends[1:]) / 2)
-    starts, widths = ends[:-1][kept, None], np.diff(ends)[kept, None]
+    starts = ends[:-1][kept, None]
+    widths = np.diff(ends)[kept, None]
     x, weights = panels(0, 1, 1)
     return (starts + widths * x).ravel(), (widths * weights).ravel()
 
@@ -142,7 +143,8 @@ class Rounded(_Observed):
         return low[:, None] + halves * (x + 1), halves * weights
 
     def density(self, x: Floats, values: Floats) -> Floats:
-        lattice, (points, weights) = self._lattice, self._steps
+        lattice = self._lattice
+        points, weights = self._steps
         # The outer steps may pass the range, where a shape need not be defined.
         heights = np.fmax(self.shape.density(points.ravel(), values), 0).reshape(points.shape)
         masses = np.sum(heights * weights, axis=1)

@@ -47,7 +47,9 @@ class _Weighted:
         from scipy.sparse import csr_array
 
         used = bins >= 0
-        bins, cells, weights = bins[used], self.cells[used], self.weights[used]
+        bins = bins[used]
+        cells = self.cells[used]
+        weights = self.weights[used]
         by_cell = csr_array((weights, (bins, cells)), shape=(count, len(self.errors)))
         chance = np.maximum(weights * (weights - 1), 0)
         with_itself = sum_by(bins, chance * self.errors.var(axis=1, ddof=1)[cells], count)

@@ -29,7 +29,8 @@ def checked_level(level: float) -> float:
 def refuse_too_large(cells: int, bytes_each: int) -> None:
     import psutil
 
-    needed, free = cells * bytes_each, psutil.virtual_memory().available
+    needed = cells * bytes_each
+    free = psutil.virtual_memory().available
     if needed > free / 2:
         raise JobError(
             f"all {cells:,} cells take {needed / 1e9:,.1f} GB, over half of the "

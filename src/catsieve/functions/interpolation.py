@@ -81,7 +81,8 @@ class _BinShapes:
         widths = np.where(np.isfinite(axis.widths), axis.widths, np.nan)
         if within is None:
             return cls(axis.lows + widths / 2, widths / 12**0.5, np.ones(len(axis)))
-        parent, chosen = within.parent, within.chosen
+        parent = within.parent
+        chosen = within.chosen
         anchors = axis.lows + widths * parent.mean
         rates = np.divide(chosen.rows, np.maximum(parent.rows, 1))
         bins = np.arange(len(axis))

@@ -212,7 +212,8 @@ class Product(Function):
         """Add up the slopes of a function that is there twice, where both are in one cell."""
         functions = self._functions
         for first, second in combinations(range(len(functions)), 2):
-            one, other = functions[first], functions[second]
+            one = functions[first]
+            other = functions[second]
             if one.name == other.name and one.identity == other.identity:
                 is_same = one.keys(points) == other.keys(points)
                 slopes[first] = slopes[first] + np.where(is_same, slopes[second], 0)

@@ -23,9 +23,11 @@ STEP_SLACK = 1e-6  # of a step
 
 
 def _counted(name: str, path: Path, grid: Grid, places: list[Any], n: Any, k: Any) -> Counted:
-    n, k = np.asarray(n, np.float64), np.asarray(k, np.float64)
+    n = np.asarray(n, np.float64)
+    k = np.asarray(k, np.float64)
     occupied = n > 0
-    n, k = n[occupied], k[occupied]
+    n = n[occupied]
+    k = k[occupied]
     if not np.all((k >= 0) & (k <= n) & (n % 1 == 0) & (k % 1 == 0)):
         raise ValueError("its counts are not whole numbers with 0 ≤ k ≤ n")
     indices = [np.asarray(place)[occupied].astype(np.int64) for place in places]
@@ -60,7 +62,8 @@ def _read_csv(path: Path) -> Counted:
 
 
 def _around(name: str, centres: Any) -> Bins:
-    first, last = float(centres[0]), float(centres[-1])
+    first = float(centres[0])
+    last = float(centres[-1])
     half = (last - first) / (len(centres) - 1) / 2
     if not np.allclose(np.diff(centres), 2 * half, rtol=1e-3):
         raise ValueError(f"the bins of {name} are not even")
@@ -88,7 +91,8 @@ def _read_hdf5(path: Path) -> Counted:
             return _counted("rvs", path, grid, places, data["n"], data["k"])
         if "x" not in file:
             raise ValueError("it has the layout of neither dr3-rvs-nk.h5 nor rvs_cogv.h5")
-        logits, limits = file["x"][()], [file["x"].attrs[name] for name in ("Mlim", "Clim")]
+        logits = file["x"][()]
+        limits = [file["x"].attrs[name] for name in ("Mlim", "Clim")]
     axes = [
         Bins(name, even_edges(float(str(ends[0])), float(str(ends[1])), count))
         for name, ends, count in zip("gc", limits, logits.shape, strict=False)

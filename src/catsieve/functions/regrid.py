@@ -28,7 +28,8 @@ def lower_order(grid: Grid, order: int) -> Regridded:
 
 
 def merge_bins(grid: Grid, wanted: Mapping[str, int | Sequence[float]]) -> Regridded:
-    axes, bins = list(grid.axes), same_bins(grid)
+    axes = list(grid.axes)
+    bins = same_bins(grid)
     for name, how in wanted.items():
         axis = axes[at := grid.place_of(name)]
         if not isinstance(axis, Bins):

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Discriminator, Tag
+from pydantic import BeforeValidator, Tag
 
 from catsieve.prior.beta import FIXED_PRIORS
-from catsieve.spec.base import Positive, Section, lowered
+from catsieve.spec.base import Positive, Section, by_type, lowered
 
 # The methods of a function have these arguments, so no axis can have such a name.
 RESERVED_NAMES = (
@@ -29,7 +29,7 @@ class BetaPrior(Section):
 Prior = Annotated[
     Annotated[Literal["uniform", "jeffreys", "hierarchical"], BeforeValidator(lowered), Tag("name")]
     | Annotated[BetaPrior, Tag("numbers")],
-    Discriminator(lambda given: "numbers" if isinstance(given, dict | BetaPrior) else "name"),
+    by_type(dict | BetaPrior, "numbers", otherwise="name"),
 ]
 
 

@@ -60,8 +60,10 @@ class Validation:
         if census.rows < 2 * _FOLDS:
             raise JobError(f"validation takes {2 * _FOLDS} rows, and there are {census.rows}.")
         sample = counts.sample(census, Slots.of(grid, census.marginals), times=_SAMPLE_TIMES).cube
-        n, k = sample.sums["n"], sample.sums["k"]
-        random, shares = np.random.default_rng(seed), [1 / _FOLDS] * _FOLDS
+        n = sample.sums["n"]
+        k = sample.sums["k"]
+        random = np.random.default_rng(seed)
+        shares = [1 / _FOLDS] * _FOLDS
         hits, misses = (random.multinomial(rows, shares).T for rows in (k, n - k))
 
         priors: dict[str, tuple[float, float] | None] = {"hierarchical": None, **FIXED_PRIORS}
@@ -70,10 +72,13 @@ class Validation:
         priors = {our_name: ours} | priors
         tried = list(range(grid.sky.order, -1, -1))[:orders] if grid.sky else [None]
 
-        held, predicted = [], []
+        held = []
+        predicted = []
         for fold in range(_FOLDS if n.sum() <= _FEW_ROWS else 1):
-            held_n, held_k = hits[fold] + misses[fold], hits[fold]
-            rest, tested = n > held_n, held_n > 0
+            held_n = hits[fold] + misses[fold]
+            held_k = hits[fold]
+            rest = n > held_n
+            tested = held_n > 0
             training = Cube(sample.keys[rest], {"n": (n - held_n)[rest], "k": (k - held_k)[rest]})
             held.append((sample.keys[tested], held_n[tested], held_k[tested]))
             predicted.append(
@@ -93,7 +98,8 @@ class Validation:
 
     def _mean_and_error(self, if_chosen: Floats, if_not: Floats) -> tuple[float, float]:
         """Average an amount over the held-out rows."""
-        rows, failures = max(self.n.sum(), 1), self.n - self.k
+        rows = max(self.n.sum(), 1)
+        failures = self.n - self.k
         mean = np.sum(self.k * if_chosen + failures * if_not) / rows
         spread = np.sum(self.k * (if_chosen - mean) ** 2 + failures * (if_not - mean) ** 2)
         return float(mean), math.sqrt(spread) / rows
@@ -118,7 +124,8 @@ class Validation:
 
     def advice(self) -> tuple[bool, str]:
         """Return whether the function's own order and prior hold up, and a sentence on that."""
-        ours, best = self.predictions[0], min(self.predictions, key=self.score)
+        ours = self.predictions[0]
+        best = min(self.predictions, key=self.score)
         loss = f"a held-out log loss of {self.score(ours)[0]:.4f}"
         if self.beats(best, ours):
             # Of those that are as good as the best, the finest order changes the least.
@@ -140,7 +147,8 @@ def _predict(
     training: WholeCube, order: int | None, prior: tuple[float, float] | None, keys: Ints
 ) -> Floats:
     """Return p for some keys of the training cube's grid. Where it has none, that is the mean."""
-    grid, totals = training.grid, training.shard(0).sums
+    grid = training.grid
+    totals = training.shard(0).sums
     estimator = bayesian(training, {"n": "n", "k": "k"}, prior)
     if order is not None and grid.sky and order < grid.sky.order:
         estimator = estimator.onto(*regrid.lower_order(grid, order))

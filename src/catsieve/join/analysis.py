@@ -67,7 +67,8 @@ class JoinWork(Work[JoinRecord]):
 
 
 def plot_separations(name: str, account: TableAccount, ax: Any = None) -> Any:
-    ax, counts = axes_or_new(ax), account.separations or []
+    ax = axes_or_new(ax)
+    counts = account.separations or []
     edges = np.linspace(0, account.radius or 1, len(counts) + 1)
     ax.stairs(counts, edges, fill=True, color=colour(0), alpha=0.7, label=plain(name))
     by_chance = (account.chance or 0) * np.diff(edges**2) / edges[-1] ** 2

@@ -4,6 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from catsieve.analysis.base import Run
 from catsieve.arrays import Ints
@@ -22,7 +23,8 @@ from catsieve.storage.staging import Staging
 class ById(SecondTable):
     def __init__(self, name: str, section: TableSection, parent: Binder) -> None:
         super().__init__(name, section, parent)
-        check, column = IdCheck(), section.column or ""
+        check = IdCheck()
+        column = section.column or ""
         self._id = self.table.column(column, (*self.keys, "column"), check)
         if section.match:
             self.own_id = parent.expression(section.match[0], (*self.keys, "match"), check)
@@ -56,11 +58,7 @@ class ById(SecondTable):
 
     def _refuse_differing(self, loaded: Loaded, order: Ints, repeats: Ints) -> None:
         for name, column in loaded.columns.items():
-            later, earlier = (from_arrow(column.take(order[at])) for at in (repeats, repeats - 1))
-            both = later.present() & earlier.present()
-            if np.any(
-                (later.present() != earlier.present()) | (both & (later.data != earlier.data))
-            ):
+            if _differ(column.take(order[repeats]), column.take(order[repeats - 1])):
                 raise self._error(
                     f'rows of one id differ in "{name}". Say which to take, as in `best: snr`.'
                 )
@@ -70,7 +68,8 @@ class ById(SecondTable):
         is_met = np.zeros(len(rows_by_id), np.bool_)
         for name in met.files:
             is_met[np.load(staging.root / name)] = True
-        matched, used = int(rows_by_id[is_met].sum()), int(is_met.sum())
+        matched = int(rows_by_id[is_met].sum())
+        used = int(is_met.sum())
         return TableAccount(
             paths=self.patterns,
             read=read,
@@ -79,6 +78,16 @@ class ById(SecondTable):
             lost=matched - used,
             used=used,
         )
+
+
+def _differ(first: pa.Array, second: pa.Array) -> bool:
+    if pa.types.is_nested(first.type):
+        return not first.equals(second)
+    ours, theirs = map(from_arrow, (first, second))
+    in_both = ours.present() & theirs.present()
+    return bool(
+        np.any((ours.present() != theirs.present()) | (in_both & (ours.data != theirs.data)))
+    )
 
 
 @dataclass(frozen=True)
@@ -111,7 +120,8 @@ class Meeting(Reduction[Met]):
 
 class _Noting:
     def __init__(self, meeting: Meeting, chunk: int) -> None:
-        self._meeting, self._path = meeting, meeting.match.prepared.path(f"met{chunk}")
+        self._meeting = meeting
+        self._path = meeting.match.prepared.path(f"met{chunk}")
         self._places = [np.empty(0, np.uint32)]
 
     def add(self, rows: Rows) -> None:

@@ -42,7 +42,8 @@ def _best_of_each(groups: Ints, *costs: Any) -> Ints:
 class ByPosition(SecondTable):
     def __init__(self, name: str, section: TableSection, binder: Binder, own: Position) -> None:
         super().__init__(name, section, binder)
-        self.own, self._radius = own, degrees_in(section.within or "")
+        self.own = own
+        self._radius = degrees_in(section.within or "")
         texts = {"ra": section.ra or "ra", "dec": section.dec or "dec"}
         self._position = bind_position(self.table, texts, self.keys)
         candidates = binder.catalog.rows * math.pi * self._radius**2 / SKY_DEGREES
@@ -93,17 +94,17 @@ class ByPosition(SecondTable):
         crowded = np.count_nonzero(np.bincount(places, 1 + np.isfinite(found_as("second"))) > 1)
         if crowded > max(len(loaded) / 2, 10):
             raise self._too_wide()
-        chords, keys = found_as("first"), found_as("key")
+        chords = found_as("first")
+        keys = found_as("key")
         order = _best_of_each(places, chords, keys)
-        matched, rows, chords, keys = (
-            len(order),
-            by_pixel[places[order]],
-            chords[order],
-            keys[order],
-        )
+        matched = len(order)
+        rows = by_pixel[places[order]]
+        chords = chords[order]
+        keys = keys[order]
         del places, by_pixel
         order = _best_of_each(keys, -loaded.best[rows], chords, rows)
-        separations, radius = 3600 * arc(chords[order]), 3600 * self._radius
+        separations = 3600 * arc(chords[order])
+        radius = 3600 * self._radius
         columns = {name: column.take(rows[order]) for name, column in loaded.columns.items()}
         self._store(staging, keys[order], columns | {"separation": pa.array(separations)})
         # The rows about a table row include its own counterpart, which is no stranger.

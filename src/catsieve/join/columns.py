@@ -45,7 +45,9 @@ class Match(_FromBatch):
     """Each row's place in the prepared table, which is missing if it has none."""
 
     def __init__(self, name: str, prepared: Prepared, own_id: Expression | None) -> None:
-        self.prepared, self._id, self.signature = prepared, own_id, f"<join {name}>"
+        self.prepared = prepared
+        self._id = own_id
+        self.signature = f"<join {name}>"
         self.columns = own_id.columns if own_id else frozenset()
 
     def _of(self, rows: Rows) -> Values:
@@ -58,13 +60,16 @@ class Match(_FromBatch):
         first = self.prepared.first_key(rows)
         start, stop = np.searchsorted(keys, [first, first + rows.length])
         matched = keys[start:stop] - first
-        places[matched], is_found[matched] = np.arange(start, stop), True
+        places[matched] = np.arange(start, stop)
+        is_found[matched] = True
         return Values(places, is_found)
 
 
 class Found(_FromBatch):
     def __init__(self, match: Match) -> None:
-        self._match, self.columns, self.signature = match, match.columns, f"{match.signature}?"
+        self._match = match
+        self.columns = match.columns
+        self.signature = f"{match.signature}?"
 
     def _of(self, rows: Rows) -> Values:
         return Values(rows.value(self._match).valid)

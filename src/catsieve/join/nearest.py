@@ -22,7 +22,9 @@ from catsieve.storage.staging import Staging
 NEAR = np.dtype([("row", "i8"), ("key", "i8"), ("first", "f8"), ("second", "f8")])
 
 _BLOCK_ROWS = 1 << 19
-_COARSE, _FINE = 9, 17  # the highest orders of the two kinds of pixel
+# The highest orders of the two kinds of pixel.
+_COARSE = 9
+_FINE = 17
 
 
 def fine_order(radius: float) -> int:
@@ -81,7 +83,9 @@ class Nearest(Reduction[Neighbours]):
 
 class _Search:
     def __init__(self, nearest: Nearest, chunk: int) -> None:
-        self._nearest, self._chunk, self._crowding = nearest, chunk, 0.0
+        self._nearest = nearest
+        self._chunk = chunk
+        self._crowding = 0.0
         self._order = fine_order(nearest.radius)
         self._waiting: list[tuple[Floats, Floats, Ints]] = []
         self._found: list[Any] = [np.empty(0, NEAR)]
@@ -95,12 +99,12 @@ class _Search:
     def _search(self) -> None:
         from scipy.spatial import KDTree
 
-        nearest, (ra, dec, keys) = (
-            self._nearest,
-            map(np.concatenate, zip(*self._waiting, strict=True)),
-        )
-        self._waiting, pixels = [], Sky(self._order).from_icrs(ra, dec)
-        table_pixels, shift = nearest.prepared.array("pixels"), 2 * (self._order - nearest.coarse)
+        nearest = self._nearest
+        ra, dec, keys = map(np.concatenate, zip(*self._waiting, strict=True))
+        self._waiting = []
+        pixels = Sky(self._order).from_icrs(ra, dec)
+        table_pixels = nearest.prepared.array("pixels")
+        shift = 2 * (self._order - nearest.coarse)
         counts = np.bincount(pixels[pixels >= 0] >> shift)
         occupied = np.flatnonzero(counts)
         reached = _with_neighbours(occupied, nearest.coarse)
@@ -125,6 +129,7 @@ class _Search:
     def finish(self) -> Neighbours:
         if self._waiting:
             self._search()
-        staging, path = self._nearest.staging, self._nearest.prepared.path(f"near{self._chunk}")
+        staging = self._nearest.staging
+        path = self._nearest.prepared.path(f"near{self._chunk}")
         staging.save(path, np.concatenate(self._found))
         return Neighbours([staging.name_of(path)], float(self._crowding))

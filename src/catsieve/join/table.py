@@ -129,7 +129,10 @@ class SecondTable(ABC):
             if source and source.catalog is self.table.catalog
         ]
         names = {*columns_of([*needs, self._where, self._best]), *(kept.name for kept in fields)}
-        read, keys, best, batches = 0, [], [], []
+        read = 0
+        keys = []
+        best = []
+        batches = []
         for chunk in self.table.catalog.chunks:
             for rows in chunk.batches(sorted(names)):
                 self._refuse_large(read := read + rows.length)

@@ -25,7 +25,8 @@ def interval(alpha: Floats, beta: Floats, level: float) -> tuple[Floats, Floats]
     from scipy.special import betaincinv
 
     # The inverse is slow, and most cells share their few counts with many others.
-    known, bounds = ~np.isnan(alpha), np.full((2, len(alpha)), np.nan)
+    known = ~np.isnan(alpha)
+    bounds = np.full((2, len(alpha)), np.nan)
     pairs, pair_of_cell = np.unique(alpha[known] + 1j * beta[known], return_inverse=True)
     for bound, side in zip(bounds, (-1, 1), strict=True):
         bound[known] = betaincinv(pairs.real, pairs.imag, (1 + side * level) / 2)[pair_of_cell]

@@ -161,12 +161,23 @@ class Counts:
             [self.span(shard).start, *later_starts.tolist()],
         )
 
-    def sample(self, census: Census, slots: Slots, each: Mapper = map, times: float = 1) -> Sample:
-        """Return a bounded number of cells, or `times` as many. That is all, if they are few."""
+    def sample(
+        self,
+        census: Census,
+        slots: Slots,
+        each: Mapper = map,
+        times: float = 1,
+        *,
+        is_fair: bool = True,
+    ) -> Sample:
+        """Return a bounded number of cells, or `times` as many. That is all, if they are few.
+
+        One that need not be fair also has the pixels that stand out, which chance might miss.
+        """
         share = min(census.share_to_sample * times, 1)
         orders_with_few = int(np.count_nonzero(census.occupied * share < hyper.SAMPLE_BLOCKS))
         order = max(self.numbering.order - hyper.SAMPLE_ORDERS, orders_with_few)
-        parts = list(each(partial(self._sample, census, slots, share, order), self.shards))
+        parts = list(each(partial(self._sample, census, slots, share, order, is_fair), self.shards))
         return Sample(
             Cube.total([part.cube for part in parts]),
             np.sum([part.n for part in parts], axis=0),
@@ -174,7 +185,9 @@ class Counts:
             Cube.total([part.pixel_rows for part in parts]),
         )
 
-    def _sample(self, census: Census, slots: Slots, share: float, order: int, shard: int) -> Sample:
+    def _sample(
+        self, census: Census, slots: Slots, share: float, order: int, is_fair: bool, shard: int
+    ) -> Sample:
         """Take a share of the pixels of an order, or of their slots if that is finer than any."""
         keys, n, k = self.read(shard)
         cells = Cells.of(self.grid, slots, keys, n, k)
@@ -184,9 +197,22 @@ class Counts:
             units = cells.pixels * len(slots) + cells.slots
         # Multiples of the golden ratio spread evenly, and do not depend on the shards.
         kept = units.astype(np.uint64) * _GOLDEN_RATIO <= share * 2.0**64
+        if not is_fair and share < 1:
+            kept |= _stands_out(census, cells)
         return Sample(
             Cube(keys[kept], {"n": n[kept], "k": k[kept]}),
             sum_by(cells.slots, cells.n, len(slots)),
             sum_by(cells.slots, cells.k, len(slots)),
             Cube.total([Cube(self.numbering.ids(cells.pixels, census.ripple_order), {"n": n})]),
         )
+
+
+def _stands_out(census: Census, cells: Cells) -> Bools:
+    """Return which cells are in a pixel that holds much of the rarer outcome, at a high rate."""
+    is_success_rarer = 2 * census.successes < census.rows
+    total = min(census.successes, census.rows - census.successes)
+    _, pixels = np.unique(cells.pixels, return_inverse=True)
+    rarer = sum_by(pixels, cells.k if is_success_rarer else cells.n - cells.k)
+    expected = sum_by(pixels, cells.n) * total / census.rows
+    least = np.maximum(hyper.STANDOUT_SHARE * total, hyper.STANDOUT_RATE * expected)
+    return (rarer > least)[pixels]

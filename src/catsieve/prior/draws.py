@@ -46,7 +46,8 @@ class Drawing:
 
     def _logits(self, shifts: Shifts) -> Floats:
         """Return what the curves, the shifts and the offsets give each cell, cells by draws."""
-        settings, cells = shifts.settings, shifts.cells
+        settings = shifts.settings
+        cells = shifts.cells
         chances = self.noise.of("shifts").uniform(shifts.layout.names)
         states = shifts.tree.draw(chances)[shifts.nodes]
         slots = cells.slots[:, None]

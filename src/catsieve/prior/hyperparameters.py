@@ -38,7 +38,8 @@ STEP_PACE = 0.7  # of the way to the best shares in one round; the whole way osc
 STEP_SIZES = (0.25, 0.7, 2.0)  # of the Gaussian steps: each about three times the last
 JUMP_SCALE = 6.0  # of the Cauchy law that jumps follow before any is seen
 ZERO_JUMPS = 0.1  # the share of those that land on a rate of exactly 0
-JUMP_PSEUDO_COUNT = 2.0  # jumps that are taken to have followed that law
+JUMP_PSEUDO_COUNTS = (2.0, 100.0)  # jumps that are taken to have followed it: few, or many
+SHARP_LAW_COST = 8.0  # what the former must gain, since the law was fitted to the same nodes
 CALM_ZONE = 1.6  # shifts within this of 0 have their own shares of the kinds of step
 # Pseudo-counts of staying, of each Gaussian step, and of jumping. A patch's rim is rough.
 CALM_STEPS = (1, 0.5, 0.2, 0.03, 0.01)
@@ -98,6 +99,10 @@ SAMPLE_CELLS = 150_000  # these two bound the time of a round
 SAMPLE_PIXELS = 13_000
 SAMPLE_ORDERS = 3  # a sample takes whole blocks of 4³ pixels, so that it shows their steps
 SAMPLE_BLOCKS = 48  # and at least so many, so that it shows the sky
+# A sample also has each pixel with this share of the rarer outcome, at so many times its mean rate.
+# That adds at most 500 pixels, and a tenth of the rows.
+STANDOUT_SHARE = 0.002
+STANDOUT_RATE = 10
 SCATTER_CELLS = 6_000  # the most informative, from which the scatter is learnt
 RAMP_ROUND = 1  # not sooner, or the ramps would hide the bands
 CROWDING_BOLDNESS = 1.8  # times its Newton step, since the shifts hide much of its effect

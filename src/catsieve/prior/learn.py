@@ -35,9 +35,11 @@ def learn(counts: Counts, each: Mapper = map) -> Model | None:
 
 class _Learner:
     def __init__(self, counts: Counts, census: Census, each: Mapper) -> None:
-        self._counts, self._census, self._each = counts, census, each
+        self._counts = counts
+        self._census = census
+        self._each = each
         self._slots = Slots.of(counts.grid, census.marginals)
-        sample = counts.sample(census, self._slots, each)
+        sample = counts.sample(census, self._slots, each, is_fair=False)
         self._occupied = sample.n > 0
         self._sample = _in_standard_order(
             Cells.of(counts.grid, self._slots, sample.cube.keys, *sample.cube.sums.values())
@@ -130,7 +132,8 @@ class _Learner:
         room = hyper.MOST_BANDS - self._settings.band_count
         if not room:
             return
-        bands, order = self._settings.bands, self._settings.numbering.order
+        bands = self._settings.bands
+        order = self._settings.numbering.order
         directions = band_directions(self._slots, self._regression.heights)
         cuts = best_cuts(self._sample, review.slopes, review.curvatures, directions, bands, order)
         for cut in cuts[:room]:

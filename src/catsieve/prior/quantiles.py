@@ -14,7 +14,10 @@ from catsieve.arrays import Floats
 from catsieve.cube.compiler import compiled, inlined
 from catsieve.prior import beta as exact
 
-_LEAST, _STEP, _KNOTS = -2.25, 0.125, 170  # of ln α and ln β
+# The knots in ln α and ln β.
+_LEAST = -2.25
+_STEP = 0.125
+_KNOTS = 170
 _CELLS_TO_TABLE = 50_000
 
 
@@ -32,7 +35,8 @@ def interval(alpha: Floats, beta: Floats, level: float) -> tuple[Floats, Floats]
 @lru_cache(maxsize=4)
 def _table(level: float) -> Floats:
     beta = np.exp(_LEAST + _STEP * np.arange(_KNOTS))
-    alpha, tail = beta[:, None], (1 - level) / 2
+    alpha = beta[:, None]
+    tail = (1 - level) / 2
     # One minus the bound is found apart, since it may be far below the bound's last digit.
     odds = betaincinv(alpha, beta, tail) / betainccinv(beta, alpha, tail)
     return np.log(odds * beta / alpha) / np.sqrt(1 / alpha + 1 / beta)
@@ -41,19 +45,24 @@ def _table(level: float) -> Floats:
 @inlined
 def _cubic_weights(t: float) -> tuple[float, float, float, float]:
     """Return Lagrange's weights for the knots at −1, 0, 1 and 2."""
-    outer, inner = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
+    outer = t * (t - 1) / 6
+    inner = (t + 1) * (t - 2) / 2
     return -outer * (t - 2), inner * (t - 1), -inner * t, outer * (t + 1)
 
 
 @compiled
 def _look_up(table: Floats, alpha: Floats, beta: Floats, low: Floats, high: Floats) -> None:
     for cell in range(len(alpha)):
-        a, b = alpha[cell], beta[cell]
-        x, y = (math.log(a) - _LEAST) / _STEP, (math.log(b) - _LEAST) / _STEP
+        a = alpha[cell]
+        b = beta[cell]
+        x = (math.log(a) - _LEAST) / _STEP
+        y = (math.log(b) - _LEAST) / _STEP
         if not (1 <= x < _KNOTS - 2 and 1 <= y < _KNOTS - 2):
             continue
-        row, column = int(x) - 1, int(y) - 1
-        across, down = _cubic_weights(y - int(y)), _cubic_weights(x - int(x))
+        row = int(x) - 1
+        column = int(y) - 1
+        across = _cubic_weights(y - int(y))
+        down = _cubic_weights(x - int(x))
         below = above = 0.0
         for i in range(4):
             for j in range(4):

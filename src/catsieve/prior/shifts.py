@@ -51,7 +51,9 @@ class Settings:
     scatter: float  # the variance of a cell's logit about all that
 
     def __post_init__(self) -> None:
-        curves, steps, sums = self.curves, self.steps, self.ripples.sums
+        curves = self.curves
+        steps = self.steps
+        sums = self.ripples.sums
         arrays = [curves.amounts, curves.covariances, steps.shares, steps.laws, self.scatter]
         require_finite("the prior", *arrays, self.ripples.steps, sums.slopes, sums.curvatures)
         require_finite("the prior", self.crowding.coefficients, self.crowding.covariances)
@@ -81,7 +83,8 @@ class Settings:
         offsets, variances = np.add(self.ripples.at(ids), self.crowding.at(ids))
         offsets = np.clip(offsets, -hyper.MOST_OFFSET, hyper.MOST_OFFSET)
         places = (np.cumsum(is_first) - 1) * self.band_count + self.bands[cells.slots]
-        offsets, variances = offsets.take(places), variances.take(places)
+        offsets = offsets.take(places)
+        variances = variances.take(places)
         return CellTable(blocks, cells.slots, cells.n, cells.k, offsets, variances)
 
 

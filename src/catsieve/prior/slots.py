@@ -99,7 +99,8 @@ class Slots:
 
 def _shortened(lengths: Sequence[int], is_ordered: Sequence[bool]) -> list[int]:
     """Shorten the longest ordered axes, and then give up categories, until the slots fit."""
-    wanted, lengths = lengths, list(lengths)
+    wanted = lengths
+    lengths = list(lengths)
     axes = range(len(lengths))
     while math.prod(lengths) > hyper.MOST_SLOTS:
         long_axes = [at for at in axes if is_ordered[at] and lengths[at] > hyper.FEWEST_PLACES]

@@ -25,7 +25,8 @@ ZERO = 0  # the lowest state stands for a rate of exactly 0, whatever the curves
 
 _ZONES = np.digitize(SHIFTS, [SHIFTS[ZERO + 1], -hyper.CALM_ZONE, hyper.CALM_ZONE])
 _IN_ZONE = np.eye(4, dtype=np.float32)[_ZONES]  # states by zones
-_STAY, _JUMP = 0, -1
+_STAY = 0
+_JUMP = -1
 _LAW_ROUNDS = 5
 
 
@@ -162,8 +163,38 @@ def _better_shares(likelihoods: Floats, shares: Floats, pseudo_counts: Floats) -
 
 def _better_law(law: Floats, inside: Singles, jumping: Floats, without_jump: Floats) -> Floats:
     """Take some EM steps in where jumps land."""
+    pseudo_count = None
     for _ in range(_LAW_ROUNDS):
-        total = without_jump + jumping * (inside @ law.astype(np.float32))
-        landings = law * ((jumping / total).astype(np.float32) @ inside)
-        law = _normalised(landings + hyper.JUMP_PSEUDO_COUNT * _BROAD_LAW)
+        pulls = jumping / (without_jump + jumping * (inside @ law.astype(np.float32)))
+        landings = law * (pulls.astype(np.float32) @ inside)
+        if pseudo_count is None:
+            pseudo_count = _best_pseudo_count(law, inside, pulls, landings, jumping, without_jump)
+        law = _normalised(landings + pseudo_count * _BROAD_LAW)
     return law
+
+
+def _best_pseudo_count(
+    law: Floats,
+    inside: Singles,
+    pulls: Floats,
+    landings: Floats,
+    jumping: Floats,
+    without_jump: Floats,
+) -> float:
+    """Return the weight of the broad law with which each node is best predicted by the others.
+
+    Tiles of one depth want a sharp law. But the few pixels of a field's core would be drawn to a
+    chance peak among the many of its rim.
+    """
+    singles = law.astype(np.float32)
+    from_all = inside @ landings.astype(np.float32)
+    from_others = np.maximum(from_all - pulls * (inside**2 @ singles), 0)
+    other_jumps = np.maximum(landings.sum() - pulls * (inside @ singles), 0)
+    from_broad = inside @ _BROAD_LAW.astype(np.float32)
+
+    def score(count: float) -> float:
+        after_jump = (from_others + count * from_broad) / (other_jumps + count)
+        return float(np.sum(np.log(without_jump + jumping * after_jump)))
+
+    sharp, broad = hyper.JUMP_PSEUDO_COUNTS
+    return sharp if score(sharp) > score(broad) + hyper.SHARP_LAW_COST else broad

@@ -13,7 +13,8 @@ from catsieve.cube.compiler import compiled, vectorised
 from catsieve.prior.steps import Moves
 
 _TINY = np.float32(1e-14)  # of a row's sum: below that, products would be slow denormals
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_ZERO = np.float32(0)
+_ONE = np.float32(1)
 
 
 @vectorised

@@ -40,7 +40,8 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
         return SelectionWork(section, binding)
 
     def estimator(self, stored: StoredSelection, subsample: str) -> Estimator:
-        section, record = stored.section, stored.record
+        section = stored.section
+        record = stored.record
         assert section.prior
         cube = StoredCube(section.grid(), reader_of(stored.folder), record.shards)
         names = stored_names(subsample, weighted=False)
@@ -74,7 +75,8 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
         return list(annotators(self.functions(stored), application))
 
     def summary(self, stored: StoredSelection) -> list[str]:
-        prior, record = stored.section.prior, stored.record
+        prior = stored.section.prior
+        record = stored.record
         words = f"Beta({prior.alpha}, {prior.beta})" if isinstance(prior, BetaPrior) else prior
         if prior == "hierarchical":
             title = "unreachable"

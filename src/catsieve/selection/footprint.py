@@ -45,7 +45,8 @@ def _moc_bounds(file: File) -> Ints:
         unpacked(file, seekable=True) as stream,
         fits.open(stream, memmap=False) as units,
     ):
-        header, numbers = units[1].header, np.array(units[1].data.field(0), np.int64)
+        header = units[1].header
+        numbers = np.array(units[1].data.field(0), np.int64)
         is_spatial = header.get("COORDSYS", "C") == "C" and header.get("MOCDIM", "SPACE") == "SPACE"
         if header.get("ORDERING") not in ("NUNIQ", "RANGE") or not is_spatial or not len(numbers):
             raise JobError(
@@ -55,8 +56,10 @@ def _moc_bounds(file: File) -> Ints:
     if header["ORDERING"] == "RANGE":
         return numbers
     orders = np.searchsorted(4 << 2 * np.arange(_DEEPEST + 1), numbers, "right") - 1
-    pixels, shifts = numbers - (4 << 2 * orders), 2 * (_DEEPEST - orders)
+    pixels = numbers - (4 << 2 * orders)
+    shifts = 2 * (_DEEPEST - orders)
     order = np.argsort(starts := pixels << shifts)
-    starts, stops = starts[order], np.maximum.accumulate(((pixels + 1) << shifts)[order])
+    starts = starts[order]
+    stops = np.maximum.accumulate(((pixels + 1) << shifts)[order])
     is_new = np.append(True, starts[1:] > stops[:-1])
     return np.column_stack([starts[is_new], stops[np.roll(is_new, -1)]]).ravel()

@@ -65,7 +65,8 @@ def spill(cube: Cube, staging: Staging, folder: str, chunk: int) -> Outline:
 
 def plan(outlines: Sequence[Outline], grid: Grid, keys_in_cell: int = 1) -> list[Shard]:
     """Cut the keys into shards of nearly equal work, however crowded parts of the sky are."""
-    size, block = grid.size * keys_in_cell, grid.block * keys_in_cell
+    size = grid.size * keys_in_cell
+    block = grid.block * keys_in_cell
     chunks = np.flatnonzero([outline.cells for outline in outlines])
     filled = [outlines[chunk] for chunk in chunks.tolist()]
     if not filled:

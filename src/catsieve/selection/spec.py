@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Field, Tag, model_validator
 
 from catsieve.cube.grid import Grid, refuse_large
 from catsieve.cube.sky import Sky
@@ -19,6 +19,7 @@ from catsieve.spec.base import (
     Sql,
     Texts,
     Whole,
+    by_type,
     lowered,
     problem,
 )
@@ -42,7 +43,7 @@ class FieldsSection(Section):
 
 FootprintSection = Annotated[
     Annotated[str, Tag("MOC")] | Annotated[FieldsSection, Tag("circles")],
-    Discriminator(lambda given: "circles" if isinstance(given, dict | FieldsSection) else "MOC"),
+    by_type(dict | FieldsSection, "circles", otherwise="MOC"),
 ]
 
 
@@ -95,7 +96,7 @@ class IdsSection(Section):
 
 SubsampleSection = Annotated[
     Annotated[Sql, Tag("condition")] | Annotated[IdsSection, Tag("list")],
-    Discriminator(lambda given: "list" if isinstance(given, dict | IdsSection) else "condition"),
+    by_type(dict | IdsSection, "list", otherwise="condition"),
 ]
 
 

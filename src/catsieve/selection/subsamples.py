@@ -107,7 +107,8 @@ class IdList(Subsample):
 
     def prepared(self, staging: Staging) -> "SortedIds":
         """Sort the list once, and leave it where the workers can map it from disk."""
-        parts, listed = [], 0
+        parts = []
+        listed = 0
         for (values,) in read_columns(self.catalog, [self.column]):
             if values.data is not None:
                 ids, present = comparable(values, len(values.data))
@@ -163,7 +164,8 @@ class SortedIds(Subsample):
 class _IdMatcher(Matcher):
     def __init__(self, subsample: SortedIds, staging: Staging, chunk: int) -> None:
         super().__init__(subsample.expression)
-        self._staging, self._output = staging, subsample.path(staging, chunk)
+        self._staging = staging
+        self._output = subsample.path(staging, chunk)
         self._ids = np.load(subsample.path(staging), mmap_mode="r")
         self._met = [np.empty(0, np.uint32)]
 
@@ -179,8 +181,10 @@ class _IdMatcher(Matcher):
 
 class _IsListed(Expression):
     def __init__(self, parent_id: Expression, sorted_ids: Path) -> None:
-        self._parent_id, self._path = parent_id, sorted_ids
-        self.columns, self.signature = parent_id.columns, f"{parent_id.signature} in {sorted_ids}"
+        self._parent_id = parent_id
+        self._path = sorted_ids
+        self.columns = parent_id.columns
+        self.signature = f"{parent_id.signature} in {sorted_ids}"
 
     def evaluate(self, rows: Rows) -> Values:
         listed = np.load(self._path, mmap_mode="r")

@@ -10,6 +10,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     PlainValidator,
     ValidationInfo,
     model_validator,
@@ -118,6 +119,15 @@ def degrees_in(angle: str) -> float:
 def _angle(value: Any) -> str:
     degrees_in(str(value))
     return str(value)
+
+
+def by_type(kind: Any, tag: str, *, otherwise: str) -> Discriminator:
+    """Choose between two forms of a key, so that an error speaks only of the one that was meant."""
+
+    def form(given: Any) -> str:
+        return tag if isinstance(given, kind) else otherwise
+
+    return Discriminator(form)
 
 
 def lowered(value: Any) -> Any:

@@ -68,7 +68,9 @@ class Document:
 
     def place(self, *keys: str | int, named: bool = False) -> str:
         """Return "job.yaml, line 9" for the deepest of `keys` that the document has."""
-        node, line, path = self.content, None, []
+        node = self.content
+        line = None
+        path = []
         for key in keys:
             if isinstance(node, Mapping):
                 key = next((written for written in node if str(written) == key), key)

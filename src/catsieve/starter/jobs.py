@@ -25,7 +25,8 @@ _WORDS = ("true", "false", "null")
 
 def starter(kind: str, patterns: Sequence[str], read: dict[str, Any] | None) -> str:
     given = Input.of_command("init", patterns, read)
-    catalog, absolute = given.catalog, given.patterns
+    catalog = given.catalog
+    absolute = given.patterns
     catalog.refuse_empty()
     sample = Sample(catalog)
     if not sample.numbers and not (kind == "selection" and sample.angles):
@@ -152,11 +153,10 @@ def _variables(
         and len(np.unique(sample.values(_sql(name)))) > 10
     )
     name = sample.named(*patterns, among=among) or next(varied, None)
-    return (
-        {"x" if "x" not in sample.catalog.columns or name == "x" else "x_": _sql(name)}
-        if name
-        else {}
-    )
+    if not name:
+        return {}
+    is_taken = "x" in sample.catalog.columns and name != "x"
+    return {"x_" if is_taken else "x": _sql(name)}
 
 
 def _grid(sample: Sample, axes: dict[str, str], bins: int = 10) -> list[str]:
@@ -211,7 +211,8 @@ def _window(values: Floats) -> str:
     places = (values - low) * (BINS / (high - low))
     near = places[np.abs(places - centre) <= 1.5 * width]
     if len(near) > 10 and (quartiles := np.quantile(near, [0.25, 0.5, 0.75])).std() > 1:
-        centre, width = quartiles[1], (quartiles[2] - quartiles[0]) / 1.2
+        centre = quartiles[1]
+        width = (quartiles[2] - quartiles[0]) / 1.2
     ends = low + (high - low) / BINS * np.clip([centre - 8 * width, centre + 8 * width], 0, BINS)
     digits = 2 - math.floor(math.log10(ends[1] - ends[0]))
     # Rounded inwards, since a range beyond the data's own cut would spoil the fit.

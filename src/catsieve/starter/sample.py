@@ -24,7 +24,8 @@ class Sample:
     """The start of a few evenly spread pieces, or all of a small catalog."""
 
     def __init__(self, catalog: Catalog) -> None:
-        self.catalog, self._scope = catalog, Scope(catalog.columns)
+        self.catalog = catalog
+        self._scope = Scope(catalog.columns)
         pieces = [piece for chunk in catalog.chunks for piece in chunk.pieces]
         self._pieces = [
             pieces[at] for at in np.unique(np.linspace(0, len(pieces) - 1, _PIECES, dtype=int))
@@ -67,7 +68,8 @@ class Sample:
 
     def values(self, text: str) -> Floats:
         """Return the finite values of an expression, where no column has a fill value."""
-        expression, parts = self._scope.parse(text), [np.empty(0)]
+        expression = self._scope.parse(text)
+        parts = [np.empty(0)]
         for rows in self._batches(expression.columns):
             columns = (rows[Column(name)] for name in expression.columns if name in self.numbers)
             is_fill = np.any([_is_fill(column) for column in columns], axis=0)
@@ -78,7 +80,8 @@ class Sample:
     def filled(self, names: Sequence[str]) -> dict[str, float]:
         """Return the share of rows that have a value, for each column of numbers."""
         names = names[:_COLUMNS]
-        counts, total = np.zeros(len(names)), 0
+        counts = np.zeros(len(names))
+        total = 0
         for rows in self._batches(names):
             counts += [np.mean(rows[Column(name)].present()) * rows.length for name in names]
             total += rows.length

@@ -13,7 +13,8 @@ from pathlib import Path
 from catsieve.storage.staging import writing
 
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
-_TOUCH_SECONDS, _STALE_SECONDS = 10, 120
+_TOUCH_SECONDS = 10
+_STALE_SECONDS = 120
 
 
 class HeldError(Exception):
@@ -71,7 +72,8 @@ def _is_abandoned(path: Path) -> bool:
     import psutil
 
     try:
-        (host, _, pid), age = path.read_text().partition(" "), time.time() - path.stat().st_mtime
+        host, _, pid = path.read_text().partition(" ")
+        age = time.time() - path.stat().st_mtime
     except FileNotFoundError:
         return False
     is_dead = host == socket.gethostname() and pid.isdigit() and not psutil.pid_exists(int(pid))

@@ -62,7 +62,9 @@ class PartWriter:
     """Writes a chunk's share of a folder of Parquet files: one file, unless that grows large."""
 
     def __init__(self, staging: Staging, folder: str, index: int, keep: Mapping[str, Kept]) -> None:
-        self._staging, self._stem, self._keep = staging, Path(folder, f"part-{index:06}"), keep
+        self._staging = staging
+        self._stem = Path(folder, f"part-{index:06}")
+        self._keep = keep
         self._names: list[str] = []
         self._waiting: list[pa.RecordBatch] = []
         self._writer: pq.ParquetWriter | None = None
@@ -90,7 +92,8 @@ class PartWriter:
 
     def _flush(self) -> None:
         table = pa.Table.from_batches(self._waiting)
-        self._waiting, self._held[:] = [], 0
+        self._waiting = []
+        self._held[:] = 0
         if self._written >= _FILE_BYTES:
             self._close()
         with writing(self._staging.result / self._stem):
@@ -123,7 +126,8 @@ class PartWriter:
             with writing(path):
                 self._writer.close()
                 self._staging.settle(Path(self._writer.where), path)
-        self._writer, self._written = None, 0
+        self._writer = None
+        self._written = 0
 
     def finish(self) -> list[str]:
         if self._waiting:

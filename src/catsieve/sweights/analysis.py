@@ -45,13 +45,15 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
         return [WeightAnnotator.of(StoredFit.of(stored), stored.definitions, application)]
 
     def needs(self, stored: _Stored, application: Application) -> list[str]:
-        section, where = stored.section, None if application.where else stored.definitions.where
+        section = stored.section
+        where = None if application.where else stored.definitions.where
         return [
             text for text in (*section.spans, section.weight, where, *(section.split or ())) if text
         ]
 
     def summary(self, stored: _Stored) -> list[str]:
-        section, record = stored.section, stored.record
+        section = stored.section
+        record = stored.record
         lines = [
             f"sWeights in {' and '.join(f'{x}, {list(span)}' for x, span in section.spans.items())}"
         ]
@@ -67,7 +69,8 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
         ]
         lines.append(f"  Rows: {record.rows}")
 
-        fit, table = StoredFit.of(stored), [["parameter", "value", "error"]]
+        fit = StoredFit.of(stored)
+        table = [["parameter", "value", "error"]]
         for component in section.components:
             for name in (p.name for p in fit.mixture.parameters if p.component == component):
                 if name in record.parameters:
@@ -76,7 +79,8 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
         for name, row in zip(section.components, record.V, strict=True):
             matrix.append([name, *(f"{entry:.7g}" for entry in row)])
 
-        checks, total = record.checks, "its input weight" if section.weight else 1
+        checks = record.checks
+        total = "its input weight" if section.weight else 1
         p_value = "" if checks.p_value is None else f", p = {checks.p_value:.2g}"
         return [
             *lines,
@@ -92,7 +96,8 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
         ]
 
     def page(self, stored: _Stored, subsample: str | None) -> Page:
-        fit, checks = StoredFit.of(stored), stored.record.checks
+        fit = StoredFit.of(stored)
+        checks = stored.record.checks
         p_value = "" if checks.p_value is None else f" (p = {checks.p_value:.2g})"
         notes = [
             f"The fit has χ²/ndf = {checks.chi2:.1f}/{checks.ndf}{p_value}.",
@@ -135,7 +140,8 @@ def _describe_support(support: Support) -> Iterator[str]:
 
 def _parts_table(fit: StoredFit) -> list[str]:
     assert fit.record.split
-    grid, yields = fit.section.split_grid(), fit.mixture.names[: len(fit.components)]
+    grid = fit.section.split_grid()
+    yields = fit.mixture.names[: len(fit.components)]
     table = [["part", "rows", *yields, "χ²/ndf"]]
     for number, rows in enumerate(fit.record.split.rows[:_PARTS_SHOWN]):
         figures = ["not fitted", *[""] * len(yields)]
@@ -144,12 +150,16 @@ def _parts_table(fit: StoredFit) -> list[str]:
             figures.append(f"{part.checks.chi2:.1f}/{part.checks.ndf}")
         table.append([grid.describe(number), f"{rows:,}", *figures])
     more = grid.size - _PARTS_SHOWN
-    return aligned(table) + [f"  and {more:,} more, which `sw.parts` has"] * (more > 0)
+    lines = aligned(table)
+    if more > 0:
+        lines.append(f"  and {more:,} more, which `sw.parts` has")
+    return lines
 
 
 def _measured(part: PartRecord, name: str) -> list[str]:
     """Return a parameter's value and error, with two digits of the error."""
-    value, error = part.parameters[name], part.errors[name]
+    value = part.parameters[name]
+    error = part.errors[name]
     if name in part.checks.undetermined:
         return [f"{value:.4g}", "undetermined"]
     if not error:

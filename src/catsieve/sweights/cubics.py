@@ -58,7 +58,8 @@ class Cubics:
         """Return each function's Σ u F(x) over the smooth cells, and which rows are in none."""
         from catsieve.sweights import kernels
 
-        powers, rough = np.zeros((_CELLS, 4)), np.empty(len(x), np.bool_)
+        powers = np.zeros((_CELLS, 4))
+        rough = np.empty(len(x), np.bool_)
         amounts = read_only(np.empty(0) if u is None else u)
         kernels.add_powers(
             read_only(x), amounts, self.low, self.scale, self.is_rough, powers, rough

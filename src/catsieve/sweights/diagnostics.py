@@ -16,12 +16,14 @@ from catsieve.fit.algebra import yield_covariance
 from catsieve.fit.correlation import correlations
 from catsieve.fit.curvature import Covariance
 from catsieve.fit.moments import Binned
+from catsieve.fit.sides import Part
 from catsieve.sweights.fitting import Fitted
 from catsieve.sweights.record import FitChecks, PartRecord
 
-_BINS, _BINS_OF_A_PART = 1_000, 100
+_BINS = 1_000
+_BINS_OF_A_PART = 100
 _POOR = 1e-3  # a p-value
-_ROWS_TO_JUDGE = 200  # among which a few imagined rows do not show
+_ROWS_TO_JUDGE = 200  # among which a few pseudo-events do not show
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,13 @@ class Diagnostics:
 
     def _part(self, at: int) -> PartRecord:
         fit = self.fitted.fit
-        number, sample, free = fit.numbers[at], fit.samples[at], fit.result.free[at]
-        model, weigher = sample.model, self.fitted.supplier.weighers.parts[number]
-        names, values = model.mixture.names, weigher.basis.values
+        number = fit.numbers[at]
+        sample = fit.samples[at]
+        free = fit.result.free[at]
+        model = sample.model
+        weigher = self.fitted.supplier.weighers.parts[number]
+        names = model.mixture.names
+        values = weigher.basis.values
         jacobian = model.jacobian(free)
         errors = np.sqrt(np.diag(jacobian @ self._covariance.of_part(at) @ jacobian.T))
         undetermined = fit.result.curvature.undetermined[at] & ~model.is_yield
@@ -57,7 +63,8 @@ class Diagnostics:
         loose = {name for name, given in model.free.items() if not given.is_constrained}
         loose -= set(at_limit)
         chi = goodness.chi_square(model.mixture, values, sample.binned.histogram, len(loose))
-        count, yields_p_value = len(model.mixture.components), None
+        count = len(model.mixture.components)
+        yields_p_value = None
         if held := set(names[:count]) - loose:
             noise = sample.noise().outer(free)[:count, :count]
             ratios = self.fitted.exact.ratios[number, :count]
@@ -89,7 +96,8 @@ class Diagnostics:
 
     def totals(self, shared: Collection[str]) -> tuple[PartRecord, list[str], Floats]:
         """Return the same for the total yields and the shared parameters of a split."""
-        fit, parts = self.fitted.fit, list(self.parts.values())
+        fit = self.fitted.fit
+        parts = list(self.parts.values())
         mixture = fit.samples[0].model.mixture
         count = len(mixture.components)
         places = [*range(count), *(at for at, name in enumerate(mixture.names) if name in shared)]
@@ -126,8 +134,10 @@ class Diagnostics:
     def warnings(self, at: int) -> Iterator[str]:
         """Yield what should stand out in one part."""
         fit = self.fitted.fit
-        model, part = fit.samples[at].model, self.parts[fit.numbers[at]]
-        checks, poor = part.checks, _POOR / len(self.parts)
+        model = fit.samples[at].model
+        part = self.parts[fit.numbers[at]]
+        checks = part.checks
+        poor = _POOR / len(self.parts)
         yield from (f'"{name}" is at its limit, so it has no error.' for name in checks.at_limit)
         if checks.p_value is None and len(self.parts) == 1:
             yield (
@@ -161,7 +171,7 @@ class Diagnostics:
                 "Use a lower degree, or `bernstein`."
             )
         known_shapes = np.sqrt(np.diag(part.V) * fit.samples[at].unit)
-        yield from meaning.doubts(model, values, errors, known_shapes)
+        yield from meaning.warnings_of(model, values, errors, known_shapes)
 
 
 def _to_store(binned: Binned, most: int) -> Floats:
@@ -184,8 +194,9 @@ def chi_square_of_side(fitted: Fitted, side: int) -> goodness.ChiSquare:
     for number, sample, free in zip(
         fitted.fit.numbers, fitted.fit.samples, fitted.fit.result.free, strict=True
     ):
-        if number % 2 == side and sample.binned.rows >= _ROWS_TO_JUDGE:
-            values, seen = sample.model.values(free), sample.binned.histogram
+        if Part.numbered(number).side == side and sample.binned.rows >= _ROWS_TO_JUDGE:
+            values = sample.model.values(free)
+            seen = sample.binned.histogram
             total += goodness.chi_square(sample.model.mixture, values, seen, len(free))
     return total
 

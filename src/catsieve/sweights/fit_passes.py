@@ -85,7 +85,8 @@ class Template(OverUsedRows[TemplateSums]):
         return TemplateSums(np.zeros(len(self.bins)))
 
     def add(self, sums: TemplateSums, rows: Rows) -> TemplateSums:
-        used, count = self.observable.select(rows), len(self.bins)
+        used = self.observable.select(rows)
+        count = len(self.bins)
         # The range is closed, so its upper end, which is `OUTSIDE` the bins, joins the last.
         bins = self.bins.locate(Values(used.x)) % count
         return TemplateSums(sums.weights + np.bincount(bins, used.u, count))
@@ -113,7 +114,8 @@ class ExactSums(Partial):
                 (self.basis[part], len(outers) - self.basis[part].size),
             ):
                 total += outers[at : at + total.size].reshape(total.shape)
-            x, u = x[rough], None if u is None else u[rough]
+            x = x[rough]
+            u = None if u is None else u[rough]
         scaled, ratios = basis.at(x)
         weighted = ratios if u is None else ratios * u
         shares = ratios[: len(components)]  # f/Z
@@ -141,8 +143,10 @@ class InverseCovariance(OverUsedRows[ExactSums]):
     partial_type = ExactSums
 
     def zero(self) -> ExactSums:
-        basis, parts = next(iter(self.bases.values())), self.observable.part_count
-        components, functions = len(basis.mixture.components), len(basis.owners)
+        basis = next(iter(self.bases.values()))
+        parts = self.observable.part_count
+        components = len(basis.mixture.components)
+        functions = len(basis.owners)
         return ExactSums(
             np.zeros((parts, components, components)),
             np.zeros((parts, functions, functions)),

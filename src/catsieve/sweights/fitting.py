@@ -29,7 +29,8 @@ from catsieve.sweights.weigher import Basis, Weigher, Weighers
 
 _EXACT_PASSES = 8
 _PARTS_IN_A_TASK = 20
-ROWS_TO_TABLE, _PARTS_TO_TABLE = 4_000_000, 8  # the least and the most
+ROWS_TO_TABLE = 4_000_000  # the fewest
+_PARTS_TO_TABLE = 8  # the most
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class Fitter:
     def fit(self, tables: Tables, conditions: Mapping[str, Expression]) -> JobFits:
         sided = [self.observable.by_side(condition) for condition in conditions.values()]
         supports, (moments, *side_moments), known = self._moments(sided, tables)
-        model, shared = self.section.model(tables, supports), self.section.shared or ()
+        model = self.section.model(tables, supports)
+        shared = self.section.shared or ()
         with self.engine.timed("Fitting"):
             if self.observable.split:
                 main = fit_parts(model, moments.binned.parts(), shared, self._each)
@@ -71,7 +73,8 @@ class Fitter:
             sides = (by_side.binned.parts() for by_side in side_moments)
             fits = [main, *(fit_sides(main, parts, shared, self._each) for parts in sides)]
 
-        unfitted, rows = list(main.failures), moments.binned.rows_by_part
+        unfitted = list(main.failures)
+        rows = moments.binned.rows_by_part
         observables = [observable.without(unfitted) for observable in (self.observable, *sided)]
         exact, *by_side = [Fitted(main, *known)] if known else self._exact(fits, observables)
         lost = int(rows[unfitted].sum())
@@ -94,7 +97,8 @@ class Fitter:
         passes = [Moments(each, support) for each in (observable, *sided)]
         # Rounding shows only in the finest bins, which the parts of a split may not have.
         pooled = [Moments(observable, support, is_pooled=True)] if observable.split else []
-        model, fixed = self.section.model(tables, [support, *others]), []
+        model = self.section.model(tables, [support, *others])
+        fixed = []
         if not (model.free or sided or observable.split):
             is_tabled = self._tables_pay(sum(chunk.rows for chunk in self.chunks), parts=1)
             fixed = [InverseCovariance(observable, {0: self._basis(model, np.empty(0), is_tabled)})]
@@ -110,7 +114,8 @@ class Fitter:
         if not others and (
             lattice := find_lattice(whole.binned, reach.allows, has_rows_beyond=has_rows_beyond)
         ):
-            support, fixed = replace(support, lattice=lattice), []
+            support = replace(support, lattice=lattice)
+            fixed = []
             passes = [replace(moments, support=support) for moments in passes]
             self.engine.checkpoints.depend_on(lattice.points)
             totals = self.engine.scan("Binning rounded values", passes, self.chunks)
@@ -129,7 +134,8 @@ class Fitter:
 
     def _exact(self, fits: Sequence[PartsFit], observables: Sequence[Observable]) -> list[Fitted]:
         """Sum V⁻¹ and the exact score, which shows whether binning has moved a fit."""
-        waiting, done = dict(enumerate(fits)), {}
+        waiting = dict(enumerate(fits))
+        done = {}
         # What is left of the binned score is the maximiser's doing, and no reason to scan again.
         leftovers = [fit.result.scores for fit in fits]
         for _ in range(_EXACT_PASSES):
@@ -140,7 +146,8 @@ class Fitter:
             self.engine.checkpoints.depend_on(*(fit.result.free for fit in waiting.values()))
             totals = self.engine.scan("Summing V⁻¹", list(passes.values()), self.chunks)
             for at, summed in passes.items():
-                fit, exact = waiting.pop(at), totals[summed]
+                fit = waiting.pop(at)
+                exact = totals[summed]
                 stepped = _stepped(fit, summed.bases, exact, leftovers[at])
                 # A row's weights miss a sum of 1 by at most the largest relative error of a yield.
                 if fit.result.agrees(stepped, 0.01):
@@ -192,14 +199,14 @@ class _Task:
 def _stepped(
     fit: PartsFit, bases: Mapping[int, Basis], exact: ExactSums, leftover: Floats
 ) -> FitResult:
-    """Add any imagined rows to the exact sums, and return the fit after a step along the score."""
+    """Add any pseudo-events to the exact sums, and return the fit after a step along the score."""
     scores = []
     for number, sample, (part, free) in zip(
         fit.numbers, fit.samples, fit.result.each(), strict=True
     ):
-        if len((imagined := sample.imagined).weights):
-            x = imagined.x if len(imagined.x) > 1 else imagined.x[0]
-            exact.add(number, bases[number], x, imagined.weights, "the fit")
+        if len((pseudo_events := sample.pseudo_events).weights):
+            x = pseudo_events.x if len(pseudo_events.x) > 1 else pseudo_events.x[0]
+            exact.add(number, bases[number], x, pseudo_events.weights, "the fit")
         yield_covariance(exact.information[number], part.components)
         scores.append(part.score_from(free, exact.ratios[number]))
     return fit.result.stepped(np.array(scores) - leftover)

@@ -19,7 +19,8 @@ def write_friend(fit: StoredFit, path: PathLike, *, overwrite: bool) -> str:
         import uproot
     except ImportError as error:
         raise missing_extra("writing ROOT files", "root") from error
-    target, columns = Path(path).expanduser(), fit.section.columns
+    target = Path(path).expanduser()
+    columns = fit.section.columns
     with (
         replacing(target, overwrite=overwrite) as draft,
         uproot.recreate(draft, compression=None) as file,

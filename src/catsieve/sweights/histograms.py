@@ -18,7 +18,9 @@ from catsieve.sweights.loadings import Loadings
 from catsieve.sweights.record import HistogramRecord
 from catsieve.sweights.supplier import WeightSupplier
 
-_CELLS_IN_A_WIDTH, _FEWEST_CELLS, _MOST_CELLS = 20, 512, 400_000
+_CELLS_IN_A_WIDTH = 20
+_FEWEST_CELLS = 512
+_MOST_CELLS = 400_000
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Histograms:
         return [HistogramSums(zero, zero, nothing) for zero in zeros]
 
     def start(self) -> Tally[list[HistogramSums]]:
-        basis, observable = self.supplier.weighers.first.basis, self.supplier.observable
+        basis = self.supplier.weighers.first.basis
+        observable = self.supplier.observable
         if self.variables and basis.is_tabled and not (observable.split or observable.weight):
             widths = [peak.width for _, peak in basis.mixture.peaks(basis.values)]
             wanted = (
@@ -79,7 +82,8 @@ class Histograms:
         if not self.variables:
             return []
         batch = rows.supplied_by(self.supplier)
-        used, u = rows.subset(batch.rows.used), batch.rows.weights
+        used = rows.subset(batch.rows.used)
+        u = batch.rows.weights
         binnings = [binned.bins(used) for binned in self.variables]
         amounts = [column[batch.rows.used] for column in batch.columns.values()]
         terms = terms_by_part(self.supplier.weighers, batch.rows)
@@ -89,7 +93,8 @@ class Histograms:
         ]
         sums = []
         for binned, bins, *loadings in zip(self.variables, binnings, *by_component, strict=True):
-            places, count = np.maximum(bins, -1) + 1, len(binned.axis) + 1
+            places = np.maximum(bins, -1) + 1
+            count = len(binned.axis) + 1
             contents, squares = (
                 np.array(
                     [np.bincount(places, amount**power, count)[1:] for amount in amounts], float
@@ -108,7 +113,8 @@ class Histograms:
 
 class _ByRow:
     def __init__(self, histograms: Histograms) -> None:
-        self._histograms, self._sums = histograms, histograms.zero()
+        self._histograms = histograms
+        self._sums = histograms.zero()
 
     def add(self, rows: Rows) -> None:
         for at, sums in enumerate(self._histograms.sums(rows)):
@@ -126,7 +132,8 @@ class _ByCell:
     """
 
     def __init__(self, histograms: Histograms, cells: int) -> None:
-        self._histograms, self._cells = histograms, cells
+        self._histograms = histograms
+        self._cells = cells
         shapes = [(len(histograms.influences), len(binned.axis)) for binned in histograms.variables]
         self._sums = [(*np.zeros((2, *shape)), np.zeros((shape[1], cells))) for shape in shapes]
 
@@ -134,21 +141,25 @@ class _ByCell:
         from catsieve.sweights import kernels
 
         supplier = self._histograms.supplier
-        batch, observable = rows.supplied_by(supplier), supplier.observable
+        batch = rows.supplied_by(supplier)
+        observable = supplier.observable
         cells, _ = bins_of(batch.rows.x, observable.low, observable.high, self._cells)
         used = rows.subset(batch.rows.used)
         for binned, sums in zip(self._histograms.variables, self._sums, strict=True):
             kernels.add_to_histogram(binned.bins(used), cells, batch.weights, *sums)
 
     def finish(self) -> list[HistogramSums]:
-        supplier, done = self._histograms.supplier, []
-        low, high = supplier.observable.low, supplier.observable.high
+        supplier = self._histograms.supplier
+        done = []
+        low = supplier.observable.low
+        high = supplier.observable.high
         for contents, squares, rows in self._sums:
             bins, cells = np.nonzero(rows)
             terms = RowTerms.at(
                 supplier.weighers.first, low + (cells + 0.5) * (high - low) / self._cells
             )
-            everything, counts = [(0, slice(None), terms)], rows[bins, cells]
+            everything = [(0, slice(None), terms)]
+            counts = rows[bins, cells]
             loadings = [
                 influence.loadings(
                     list(everything), counts, np.ones((1, len(bins))), weights, [bins]

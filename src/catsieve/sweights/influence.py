@@ -100,7 +100,8 @@ class Influence:
 
     @classmethod
     def of(cls, fitted: Fitted, components: Sequence[int]) -> Self:
-        fit, curvature = fitted.fit, fitted.fit.result.curvature
+        fit = fitted.fit
+        curvature = fitted.fit.result.curvature
         weighers = fitted.supplier.weighers.parts
         parts = [
             _PartSums.of(weighers[number], sample, free, components)
@@ -172,8 +173,10 @@ class _PartSums:
 
     @classmethod
     def of(cls, weigher: Weigher, sample: Sample, free: Floats, components: Sequence[int]) -> Self:
-        jacobian, (_, stiffness) = sample.model.jacobian(free), sample.model.constraints
-        points, squares = sample.likelihood().points, sample.binned.squares()
+        jacobian = sample.model.jacobian(free)
+        _, stiffness = sample.model.constraints
+        points = sample.likelihood().points
+        squares = sample.binned.squares()
         # As θ moves W, m gains −T A, with T = Σ u (∂w/∂θ ωᵀ + w ∂ωᵀ/∂θ).
         terms = RowTerms.at(weigher, points.x)
         slopes = terms.slopes(weigher.component_rows[components])
@@ -181,10 +184,12 @@ class _PartSums:
         through_matrix = np.einsum("cpn,jn->pcj", slopes, points.weights * terms.omegas)
         through_matrix += np.einsum("jpn,cn->pcj", terms.slopes(weigher.matrix), weights)
 
-        size, count = len(components) * len(weigher.matrix), len(jacobian)
+        size = len(components) * len(weigher.matrix)
+        count = len(jacobian)
         of_basis, of_slopes, of_cross = np.split(np.eye(2 * (size + count)), [size, size + count])
         to_free = np.zeros((size + len(free), size + count))
-        to_free[:size, :size], to_free[size:, size:] = np.eye(size), jacobian.T
+        to_free[:size, :size] = np.eye(size)
+        to_free[size:, size:] = jacobian.T
         q = weighted_sum(to_free, RowTerms.at(weigher, squares.x).pulls(components))
         spread = outer_sum(q * squares.weights, q)
         # A constraint is one more measurement, with its own scatter.

@@ -13,12 +13,10 @@ def evaluate(x: Floats, low: float, scale: float, cubics: Floats, out: Floats) -
         cell = min(int(place), last)
         t = place - cell
         for at in range(len(out)):
-            a, b, c, d = (
-                cubics[cell, at, 0],
-                cubics[cell, at, 1],
-                cubics[cell, at, 2],
-                cubics[cell, at, 3],
-            )
+            a = cubics[cell, at, 0]
+            b = cubics[cell, at, 1]
+            c = cubics[cell, at, 2]
+            d = cubics[cell, at, 3]
             out[at, row] = a + t * (b + t * (c + t * d))
 
 
@@ -32,7 +30,8 @@ def add_powers(
         place = (x[row] - low) * scale
         cell = min(int(place), last)
         rough[row] = is_rough[cell]
-        t, amount = place - cell, u[row] if len(u) else 1.0
+        t = place - cell
+        amount = u[row] if len(u) else 1.0
         for power in range(4):
             sums[cell, power] += amount
             amount *= t

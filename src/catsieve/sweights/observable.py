@@ -120,7 +120,8 @@ class Observable:
             present = present if u is None else present & ~np.isnan(u)
             present = present if parts is None else present & (parts != MISSING)
             usable = present if parts is None else present & (parts >= 0)
-            x, inside = x[..., usable[np.broadcast_to(inside, kept.length)]], inside & usable
+            x = x[..., usable[np.broadcast_to(inside, kept.length)]]
+            inside = inside & usable
             u = None if u is None else u[inside]
             parts = None if parts is None else parts[inside]
         used, complete = np.zeros((2, rows.length), np.bool_)

@@ -58,7 +58,8 @@ class Weigh(Reduction[Weighed]):
 
 class _Weighing:
     def __init__(self, weigh: Weigh, chunk: int) -> None:
-        self._supplier, self._histograms = weigh.supplier, weigh.histograms.start()
+        self._supplier = weigh.supplier
+        self._histograms = weigh.histograms.start()
         self._part = PartWriter(weigh.staging, FOLDER, chunk, weigh.keep)
         self._deviation = 0.0
 

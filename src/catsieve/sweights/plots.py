@@ -45,11 +45,14 @@ def plot_fit(
     log: bool = False,
 ) -> Any:
     along = fit.projection(observable)
-    stored, mixture = len(along.seen.weight), along.mixture
+    stored = len(along.seen.weight)
+    mixture = along.mixture
     bins = bins or min(100 if fit.record.rows.used > 20_000 else 50, stored)
     if bins < 1 or stored % bins:
         raise JobError(f"the bins must divide the {stored:,} that are stored, such as 25 or 50.")
-    ax, seen, (low, high) = axes_or_new(ax, (6.4, 5.2)), along.seen.coarser(bins), mixture.ranges[0]
+    ax = axes_or_new(ax, (6.4, 5.2))
+    seen = along.seen.coarser(bins)
+    low, high = mixture.ranges[0]
     width = (high - low) / bins
     centres = low + width * (np.arange(bins) + 0.5)
     # A bin that is partly vetoed, or has more rounded values than the next, is drawn to scale.
@@ -98,12 +101,12 @@ def plot_weights(fit: StoredFit, ax: Any = None) -> Any:
         raise JobError(
             "the weights of several observables are no curve. Use `plot_weight_histogram`."
         )
-    ax, x, weighers = axes_or_new(ax), _across(fit.mixture), list(fit.weighers.parts.values())
+    ax = axes_or_new(ax)
+    x = _across(fit.mixture)
+    weighers = list(fit.weighers.parts.values())
     for weigher in weighers[:: len(weighers) // _PARTS_DRAWN + 1]:
-        curves, weights = (
-            _curves(fit.mixture, weigher.basis.values, x),
-            weigher(np.nan_to_num(x, nan=np.nanmin(x))),
-        )
+        curves = _curves(fit.mixture, weigher.basis.values, x)
+        weights = weigher(np.nan_to_num(x, nan=np.nanmin(x)))
         total = np.where(curves.sum(axis=0) > 0, curves.sum(axis=0), np.nan)
         for at, name in enumerate(fit.components):
             label = plain(name) if weigher is weighers[0] else None

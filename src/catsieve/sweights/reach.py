@@ -33,7 +33,9 @@ class _Line:
 
     @classmethod
     def of(cls, value: Expression) -> Self:
-        line, node, probes = cls(value), value, np.array([0, 1, -3.7, 1234.5])
+        line = cls(value)
+        node = value
+        probes = np.array([0, 1, -3.7, 1234.5])
         while isinstance(node, Call):
             varying = [argument for argument in node.arguments if not is_made_of(argument)]
             if len(varying) != 1:
@@ -41,7 +43,8 @@ class _Line:
             node = varying[0]
             with suppress(JobError), np.errstate(all="ignore"):
                 x = _given(value, {node.signature: probes}, len(probes)).floats(value)
-                offset, slope = x[0], x[1] - x[0]
+                offset = x[0]
+                slope = x[1] - x[0]
                 if slope and np.allclose(x, offset + slope * probes, rtol=1e-9, atol=0):
                     line = cls(node, float(offset), float(slope))
         return line
@@ -83,11 +86,13 @@ class Reach:
         if allowed.all() or not allowed.any():
             return Support.whole(low, high)
         changes = np.flatnonzero(np.diff(allowed))
-        left, right = x[changes], x[changes + 1]
+        left = x[changes]
+        right = x[changes + 1]
         for _ in range(50):
             middle = (left + right) / 2
             is_left = self.allows(middle) == allowed[changes]
-            left, right = np.where(is_left, middle, left), np.where(is_left, right, middle)
+            left = np.where(is_left, middle, left)
+            right = np.where(is_left, right, middle)
         ends = [low] * int(allowed[0]) + right.tolist() + [high] * int(allowed[-1])
         return Support(low, high, tuple(zip(ends[::2], ends[1::2], strict=True)))
 

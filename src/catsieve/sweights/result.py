@@ -47,7 +47,8 @@ class SWeights:
     """
 
     def __init__(self, fit: StoredFit) -> None:
-        self._fit, record = fit, fit.record
+        self._fit = fit
+        record = fit.record
         self.path = fit.weights_folder
         self.components = fit.components
         self.parameters = dict(record.parameters)
@@ -74,7 +75,8 @@ class SWeights:
         """
         import pandas as pd
 
-        fit, split = self._fit, self._fit.record.split
+        fit = self._fit
+        split = self._fit.record.split
         rows = split.rows if split else [fit.record.rows.used]
         fitted = {}
         for number, part in fit.parts.items():
@@ -104,7 +106,8 @@ class SWeights:
         """
         import pandas as pd
 
-        fit, names = self._fit, list(self._fit.section.spans)
+        fit = self._fit
+        names = list(self._fit.section.spans)
         given = [observable] if len(names) == 1 else [split.pop(name, None) for name in names]
         if any(values is None for values in given):
             raise JobError(
@@ -115,7 +118,9 @@ class SWeights:
         )
         if len(set(shapes)) > 1:
             raise JobError(f"the observables differ in shape: {shapes}.")
-        rows, weighers, observable = math.prod(shapes[0]), fit.weighers, given[0]
+        rows = math.prod(shapes[0])
+        weighers = fit.weighers
+        observable = given[0]
         numbers = [values.require("iuf", "`weights`") for values in columns]
         inside, x = in_ranges(numbers, list(fit.section.spans.values()), rows)
         inside = np.broadcast_to(inside, rows)

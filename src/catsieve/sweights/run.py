@@ -70,7 +70,8 @@ class SWeightsWork(Work[SWeightsRecord]):
 
     def __init__(self, section: SWeightsSection, binding: Binding) -> None:
         binder = binding.binder
-        self.section, self._document = section, binder.document
+        self.section = section
+        self._document = binder.document
         self.observable = bind_observable(binder, section, binding.where)
         self.scans_before = 2 if section.split or section.model({}).free else 1
         self.uses_compiled_loops = binder.catalog.rows >= ROWS_TO_TABLE
@@ -82,7 +83,8 @@ class SWeightsWork(Work[SWeightsRecord]):
             self.refuse_dependent(variable, ("sweights", "split", name))
         self._histograms = []
         for name, given in section.histograms.items():
-            keys, axis = ("sweights", "histograms", name), given.build(name)
+            keys = ("sweights", "histograms", name)
+            axis = given.build(name)
             variable = binder.column(name, keys, axis.check)
             self.refuse_dependent(variable, keys)
             self._histograms.append(BinnedVariable(axis, variable))
@@ -229,5 +231,6 @@ def _first_few(warnings: Iterable[str]) -> list[str]:
 def describe_split(section: SWeightsSection) -> list[str]:
     if not section.split:
         return []
-    grid, shared = section.split_grid(), ", ".join(section.shared or ()) or "nothing"
+    grid = section.split_grid()
+    shared = ", ".join(section.shared or ()) or "nothing"
     return [f"  Split into {plural(grid.size, 'part')} ({grid}), which share {shared}"]

@@ -58,8 +58,8 @@ class SWeightsSection(ModelSection):
     def check(self) -> None:
         for name in self.cows:
             if name not in self.components:
-                mend = suggestion(name, self.components)
-                raise problem(f'there is no component "{name}". {mend}', "cows", name)
+                advice = suggestion(name, self.components)
+                raise problem(f'there is no component "{name}". {advice}', "cows", name)
         if self.cows and self.observables:
             raise problem("these take one observable.", "cows")
         if len(self.cows) > 1 or len(self.cows) == len(self.components):
@@ -91,5 +91,5 @@ class SWeightsSection(ModelSection):
             if name in model.mixture.names and name not in shapes:
                 raise problem(f'"{name}" is fixed or tied, so there is nothing to share.', "shared")
             if name not in shapes:
-                mend = suggestion(name, shapes)
-                raise problem(f'there is no parameter "{name}". {mend}', "shared")
+                advice = suggestion(name, shapes)
+                raise problem(f'there is no parameter "{name}". {advice}', "shared")

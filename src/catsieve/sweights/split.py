@@ -9,17 +9,20 @@ from catsieve.arrays import Ints
 from catsieve.cube.codes import MISSING
 from catsieve.cube.grid import Grid
 from catsieve.expression.tree import Expression, Rows
+from catsieve.fit.sides import Part
 
 Selector = Ints | slice  # of some of a batch's rows
 
 
 @dataclass(frozen=True)
 class Split:
-    """A part for each cell of a grid. With a `side`, cell a has the parts 2a and 2a + 1."""
+    """A part for each cell of a grid. With a `side`, each cell has two `Part`s."""
 
     grid: Grid
     variables: tuple[Expression, ...]
-    side: Expression | None = None  # a condition, whose passing rows are in the odd parts
+    side: Expression | None = (
+        None  # a condition, which parts the rows that pass from those that fail
+    )
     unfitted: Sequence[int] = ()  # cells, whose rows count as missing
 
     def __len__(self) -> int:
@@ -38,7 +41,9 @@ class Split:
         if self.variables:
             parts = self.grid.locate(parts, [rows[variable] for variable in self.variables])
             parts[np.isin(parts, self.unfitted)] = MISSING
-        return np.where(parts < 0, parts, 2 * parts + rows.true(self.side)) if self.side else parts
+        if self.side is None:
+            return parts
+        return np.where(parts < 0, parts, Part(parts, rows.true(self.side)).number)
 
 
 def by_part(parts: Ints | None) -> Iterator[tuple[int, Selector]]:

@@ -78,7 +78,8 @@ class StoredFit:
         if given.keys() != (names := (self.section.split or {}).keys()):
             wanted = f"a value for each of {quoted(names)}" if names else "no further keyword"
             raise JobError(f"this fit takes {wanted}, but got {quoted(given) or 'none'}.")
-        parts, columns = np.zeros(math.prod(shape), np.int64), []
+        parts = np.zeros(math.prod(shape), np.int64)
+        columns = []
         for axis in grid.axes:
             values, given_shape = values_of(given[axis.name])
             axis.check(values)
@@ -121,14 +122,15 @@ class StoredFit:
         if component is None:
             return self.components
         if component not in self.components:
-            mend = suggestion(component, self.components)
-            raise JobError(f'there is no component "{component}". {mend}')
+            advice = suggestion(component, self.components)
+            raise JobError(f'there is no component "{component}". {advice}')
         return [component]
 
     def splot(self, name: str, component: str) -> SPlot:
         if name not in self.section.histograms:
-            mend = suggestion(name, self.section.histograms)
-            raise UnknownNameError(f'the job has no histogram "{name}". {mend}')
-        stored, at = self.record.histograms[name], self.components.index(component)
+            advice = suggestion(name, self.section.histograms)
+            raise UnknownNameError(f'the job has no histogram "{name}". {advice}')
+        stored = self.record.histograms[name]
+        at = self.components.index(component)
         axis = self.section.histograms[name].build(name)
         return SPlot(axis, np.array(stored.contents[at]), np.array(stored.errors[at]))

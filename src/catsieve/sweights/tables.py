@@ -47,9 +47,11 @@ class BoundTables:
 
     @classmethod
     def of(cls, section: ModelSection, binding: Binding) -> Self:
-        bound, binder = cls({}, {}, []), binding.binder
+        bound = cls({}, {}, [])
+        binder = binding.binder
         for piece in section.pieces():
-            given, keys = piece.component, ("sweights", *piece.keys)
+            given = piece.component
+            keys = ("sweights", *piece.keys)
             span = section.spans[piece.observable]
             if given.shapes:
                 continue
@@ -77,7 +79,8 @@ def _template(
     catalog: Catalog, piece: Piece, span: tuple[float, float], binding: Binding, keys: Keys
 ) -> BoundTemplate:
     given = piece.component
-    binder, other = binding.binder, binding.binder.on(catalog, binding.columns)
+    binder = binding.binder
+    other = binding.binder.on(catalog, binding.columns)
     value = other.expression(given.observable or piece.observable, (*keys, "observable"), number)
     if given.observable in (None, piece.observable) and binder.knows(piece.observable):
         with binder.document.at(*keys):

@@ -102,7 +102,8 @@ class Weigher:
         return Cubics.of(self._exact, *self.basis.mixture.ranges[0])
 
     def _exact(self, x: Floats) -> Floats:
-        mixture, values = self.basis.mixture, self.basis.values
+        mixture = self.basis.mixture
+        values = self.basis.values
         with np.errstate(all="ignore"):
             densities = mixture.densities(x, values)
             total = mixture.total(values, densities)

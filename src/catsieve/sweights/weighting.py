@@ -45,7 +45,8 @@ class Weighting:
 
     def loadings(self, rows: Rows, binnings: Sequence[Ints]) -> list[Loadings]:
         """Return the loadings of the sums of the weight, for each way of binning the rows."""
-        batch, weights = rows.supplied_by(self.supplier), self.weights(rows)
+        batch = rows.supplied_by(self.supplier)
+        weights = self.weights(rows)
         slopes = []
         for name in (self.supplier.columns[at] for at in self.influence.components):
             nudge = _NUDGE * (1 + np.abs(batch.columns[name]))

@@ -30,7 +30,8 @@ IF_NAMED: Suffixes = {"csv": (".txt", ".dat", ".tab", ".cat"), "votable": (".xml
 
 
 def format_of(path: str, *suffixes: Suffixes) -> str | None:
-    name, tables = without_compression(path).lower(), (_SUFFIXES, *suffixes)
+    name = without_compression(path).lower()
+    tables = (_SUFFIXES, *suffixes)
     return next((k for table in tables for k, ends in table.items() if name.endswith(ends)), None)
 
 

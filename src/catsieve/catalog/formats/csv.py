@@ -49,14 +49,17 @@ def describe(file: File, settings: ReadSection, *, may_guess: bool = False) -> S
         text = text.chosen_table()
         lines, is_whole = _top(text)
     header = csv_header.parse(file.path, lines, settings)
-    for name in set(settings.text or ()) - set(header.names):
+    if unknown := set(settings.text or ()) - set(header.names):
+        name = min(unknown)
         raise JobError(f'{file.path} has no column "{name}". {suggestion(name, header.names)}')
     blocks = Blocks(text, header, settings.missing or ())
     if may_guess and (source := csv_spans.describe(blocks, settings)):
         return source
     data = [line for line in lines[header.skip :] if line]
     surveys = new_surveys(header.names, settings)
-    rows, skipped, warning = 0, np.empty(0, np.int64), ""
+    rows = 0
+    skipped = np.empty(0, np.int64)
+    warning = ""
     if header.types:
         size = file.size * (3 if is_compressed(file) else 1)
         rows = len(data) if is_whole else 1 + size * len(data) // max(sum(map(len, data)), 1)
@@ -110,7 +113,10 @@ def _repeated_names(block: Sequence[pa.Array], names: Sequence[str]) -> Bools:
 
 def _survey(blocks: Blocks, surveys: list[Survey], settings: ReadSection) -> tuple[int, Ints, str]:
     """Read every cell. Return the number of rows, the places of what are none, and a warning."""
-    header, path, seen, places = blocks.header, blocks.text.file.path, 0, [np.empty(0, np.int64)]
+    header = blocks.header
+    path = blocks.text.file.path
+    seen = 0
+    places = [np.empty(0, np.int64)]
     counts = dict.fromkeys(("of empty cells", "that start with #", "that repeat the names"), 0)
     for block in blocks.cells(range(len(surveys))):
         empty = comments = np.zeros(len(block[0]), np.bool_)
@@ -181,7 +187,8 @@ class Csv(Source):
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
         names = self.blocks.header.names
-        places, first = [names.index(name) for name in columns], 0
+        places = [names.index(name) for name in columns]
+        first = 0
         # A table that declares its types was not surveyed, so its first cells are looked at now.
         leading = range(0 if self.counted and places else min(len(names), 2))
         parsed = list(dict.fromkeys([*leading, *places]))

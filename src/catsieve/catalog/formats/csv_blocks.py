@@ -45,14 +45,18 @@ class Text:
 
     def chosen_table(self) -> "Text":
         """Return the table that is meant. VizieR puts several in one file, each after `#Table`."""
-        starts, names, size, rest = [], [], 0, b""
+        starts = []
+        names = []
+        size = 0
+        rest = b""
         with self.open() as stream:
             while block := stream.read(BLOCK):
                 text, _, later = (rest + block).rpartition(b"\n")
                 for title in re.finditer(rb"\n#Table\s+([^\s:]*)", text):
                     starts.append(size - len(rest) + title.start() + 1)
                     names.append(title[1].decode(errors="replace"))
-                size, rest = size + len(block), b"\n" + later
+                size = size + len(block)
+                rest = b"\n" + later
         at = choose_table(self.file, distinct(names or [""]))
         spans = list(zip(starts, [*starts[1:], size], strict=False))
         return Text(self.file, self.encoding, spans[at]) if len(spans) > 1 else self
@@ -101,7 +105,9 @@ class Blocks:
         yield [pa.array(table[names[place]].tolist(), pa.string()) for place in places]
 
     def _delimited(self, places: Sequence[int]) -> Iterator[list[pa.Array]]:
-        header, ragged, path = self.header, [], self.text.file.path
+        header = self.header
+        ragged = []
+        path = self.text.file.path
 
         def on_ragged(row: Any) -> str:
             if not row.text.strip(f" \t{header.separator}") or row.text.startswith("#"):
@@ -144,7 +150,7 @@ class Blocks:
                 raise
             raise DataError(
                 f"{path}: the row `{ragged[0].text[:60]}` has {ragged[0].actual_columns} cells, "
-                f"but the names on line {header.line} are {len(names)}. Mend the row; or, if those "
+                f"but the names on line {header.line} are {len(names)}. Fix the row; or, if those "
                 "are not the names, set `read: {header: N}` to their line."
             ) from error
 

@@ -56,7 +56,8 @@ class Reading:
 
 
 TEXT = Reading(pa.string())
-_POINT, _COMMA = Reading(pa.float64()), Reading(pa.float64(), ",")
+_POINT = Reading(pa.float64())
+_COMMA = Reading(pa.float64(), ",")
 _WHOLE = (Reading(pa.null()), Reading(pa.int64()), Reading(pa.uint64()))
 
 
@@ -147,7 +148,8 @@ def new_surveys(names: Sequence[str], settings: ReadSection) -> list[Survey]:
 
 
 def _oddity(cells: pa.Array, first_row: int, numbers: Reading) -> str:
-    low, high = 0, len(cells) - 1
+    low = 0
+    high = len(cells) - 1
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if numbers.fits(cells[: middle + 1]) else (low, middle)
@@ -163,11 +165,11 @@ def _oddity(cells: pa.Array, first_row: int, numbers: Reading) -> str:
 def settle(surveys: list[Survey]) -> None:
     """Leave as text the columns in which a mark may be for decimals or for thousands."""
     comma_is_decimal = any(survey.reading == _COMMA and not survey.grouped for survey in surveys)
-    doubtful = _POINT if comma_is_decimal else _COMMA
+    ambiguous = _POINT if comma_is_decimal else _COMMA
     for survey in surveys:
-        if survey.reading == doubtful and survey.grouped and survey.decimal is None:
+        if survey.reading == ambiguous and survey.grouped and survey.decimal is None:
             survey.reading = TEXT
             survey.note = (
-                f"A number like 1{doubtful.decimal}234 may have a mark for thousands. Remove such "
-                f'marks or, if it is for decimals, set `read: {{decimal: "{doubtful.decimal}"}}`.'
+                f"A number like 1{ambiguous.decimal}234 may have a mark for thousands. Remove such "
+                f'marks or, if it is for decimals, set `read: {{decimal: "{ambiguous.decimal}"}}`.'
             )

@@ -103,7 +103,8 @@ def parse(path: str, lines: list[str], settings: ReadSection) -> Header:
     rules = [bool(cells) and all(map(_DASHES.fullmatch, cells)) for cells in below]
     if True in rules and (lines[0].startswith("#") or "---" in lines[line + rules.index(True)]):
         units = below[0] if rules.index(True) else []
-        skip, is_vizier = line + 1 + rules.index(True), lines[0].startswith("#") and not by_spaces
+        skip = line + 1 + rules.index(True)
+        is_vizier = lines[0].startswith("#") and not by_spaces
         starts = [dashes.start() for dashes in _DASHES.finditer(lines[skip - 1])]
         return Header(
             separator,
@@ -199,7 +200,8 @@ def _ecsv(lines: list[str], line: int) -> Header:
     declared = astropy_header(
         "\n".join(text[2:] for text in lines[1 : line - 1] if text[:2] == "# ")
     )
-    separator, columns = declared.get("delimiter", " "), declared["datatype"]
+    separator = declared.get("delimiter", " ")
+    columns = declared["datatype"]
     names = [str(column["name"]) for column in columns]
     if names != _cells(lines[line - 1], separator):
         raise ValueError(f"the names on line {line} are not those that its header declares")

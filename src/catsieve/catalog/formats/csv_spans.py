@@ -30,13 +30,16 @@ from catsieve.errors import DataError, WrongGuessError
 from catsieve.spec.read import ReadSection
 
 SPAN_BYTES = 16 << 20  # between the places where reading can start; a smaller file is surveyed
-_SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
+_SAMPLES = 16
+_SAMPLE_BYTES = 1 << 16
 _COUNTED_BYTES = 1 << 18  # at a time, which stay in the processor's cache
 
 
 def describe(blocks: Blocks, settings: ReadSection) -> Source | None:
     """Return the table with guessed types, unless it is small or in any way unusual."""
-    header, text, file = blocks.header, blocks.text, blocks.text.file
+    header = blocks.header
+    text = blocks.text
+    file = blocks.text.file
     is_plain = len(header.names) > 1 and not (header.types or header.is_aligned or text.span)
     is_plain &= not (settings.encoding or settings.missing or is_remote(file.path))
     if file.size < SPAN_BYTES or not is_plain or is_compressed(file):
@@ -112,7 +115,8 @@ class Spans(Source):
     offsets: dict[int, int]  # the byte at which each cut's row starts
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
-        names, row = self.blocks.header.names, start
+        names = self.blocks.header.names
+        row = start
         # The first cell shows a comment, or the names again.
         places = list(dict.fromkeys([0, *map(names.index, columns)]))
         try:

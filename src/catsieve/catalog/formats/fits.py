@@ -89,8 +89,10 @@ class _Column:
         """Return arrays of varying length, given each one's length and its offset in the heap."""
         if self.element not in _STORED:
             return pa.nulls(len(raw), UNREADABLE)
-        dtype, (lengths, offsets) = np.dtype(_STORED[self.element]), raw.astype(np.int64).T
-        sizes, filled = lengths * dtype.itemsize, lengths > 0
+        dtype = np.dtype(_STORED[self.element])
+        lengths, offsets = raw.astype(np.int64).T
+        sizes = lengths * dtype.itemsize
+        filled = lengths > 0
         first = offsets[filled].min() if filled.any() else 0
         heap = read(first, np.max((offsets + sizes)[filled], initial=first) - first)
         pieces = [heap[at : at + size] for at, size in zip(offsets - first, sizes, strict=True)]
@@ -141,13 +143,15 @@ def describe(file: File, settings: object) -> Source:
     with _table(file) as unit:
         if unit.header["XTENSION"].strip() == "TABLE":
             return LoadedWhole.describe(file, _load_ascii)
-        header, offset = unit.header, unit.fileinfo()["datLoc"]
+        header = unit.header
+        offset = unit.fileinfo()["datLoc"]
         columns = {stored.name: _Column.of(stored) for stored in unit.columns}
         frames = fits_frames(header, list(columns))
         units = {stored.name: stored.unit for stored in unit.columns}
         by_column = _by_column(unit)
         dtype = np.dtype(by_column[1]) if by_column else unit.columns.dtype.newbyteorder(">")
-    rows, width = by_column[0] if by_column else header["NAXIS2"], header["NAXIS1"]
+    rows = by_column[0] if by_column else header["NAXIS2"]
+    width = header["NAXIS1"]
     if dtype.itemsize * (rows if by_column else 1) != width:
         raise ValueError(f"its columns fill {dtype.itemsize} bytes of a row of {width}")
     fields = []
@@ -232,7 +236,8 @@ class Fits(Source):
         count: int,
     ) -> tuple[int, Any]:
         """Return how many of these rows there are, and the stored values by column."""
-        width, raw = self.dtype.itemsize, {}
+        width = self.dtype.itemsize
+        raw = {}
         if not self.is_by_column:
             block = read_at("rows", self.offset + first * width, count * width)
             return len(block) // width, np.frombuffer(block, self.dtype, len(block) // width)

@@ -76,13 +76,15 @@ def describe(file: File, settings: object) -> Source:
         names = _tables(root)
         wanted = File(file.path, 0, 0, file.table.strip("/") or file.table)
         table = root[name := names[choose_table(wanted, names)]]
-        columns, header = _columns(table), {}
+        columns = _columns(table)
+        header = {}
         if len(lengths := {len(column) for column in columns.values()}) != 1:
             raise ValueError(f'the datasets of "{name}" differ in length, so they are no table')
         if name + _ASTROPY in root:
             header = astropy_header(b"\n".join(root[name + _ASTROPY]).decode())
         units = {column["name"]: column.get("unit") for column in header.get("datatype", ())}
-        frames, fields = saved_frames(header), []
+        frames = saved_frames(header)
+        fields = []
         for column, values in columns.items():
             attributes = getattr(values, "attrs", {})
             unit = units.get(column) or attributes.get("unit", attributes.get("units"))

@@ -69,7 +69,9 @@ def _of_votable(text: bytes) -> tuple[dict[str, Any], dict[str, str]]:
 
 def described(stored: pa.Schema) -> pa.Schema:
     """Return the leaves, with any units and frames from astropy, VOParquet or catsieve."""
-    metadata, units, frames = stored.metadata or {}, dict[str, Any](), dict[str, str]()
+    metadata = stored.metadata or {}
+    units = dict[str, Any]()
+    frames = dict[str, str]()
     if text := metadata.get(b"IVOA.VOTable-Parquet.content"):
         units, frames = _of_votable(text)
     elif text := metadata.get(b"table_meta_yaml"):
@@ -155,7 +157,8 @@ class Parquet(Source):
         return 0
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
-        footer, size = _footer(self.file), min(BATCH_ROWS, _BATCH_CELLS // (len(columns) + 1))
+        footer = _footer(self.file)
+        size = min(BATCH_ROWS, _BATCH_CELLS // (len(columns) + 1))
         places = _places(self.file, tuple(columns))
         spans = {group: _spans(footer, group, places) for group in self._groups(start, stop)}
         count_traffic(bytes=sum(end - first for group in spans.values() for first, end in group))
@@ -192,5 +195,6 @@ class Parquet(Source):
 @lru_cache(maxsize=16)
 def _places(file: File, columns: tuple[str, ...]) -> list[int]:
     """Return the stored leaves that make up these columns. A list has its own below it."""
-    schema, below = _footer(file).schema, tuple(f"{name}." for name in columns)
+    schema = _footer(file).schema
+    below = tuple(f"{name}." for name in columns)
     return [at for at in range(len(schema)) if f"{schema.column(at).path}.".startswith(below)]

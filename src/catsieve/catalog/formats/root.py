@@ -64,7 +64,8 @@ def describe(file: File, settings: object) -> Source:
         if table is None:
             warning = f"{file.path} has no tree, and counts as a file with no rows."
             return Root(file, pa.schema([]), 0, warning=warning)
-        fields, rows = [], int(table.num_entries)  # Geant4 writes that as a float
+        fields = []
+        rows = int(table.num_entries)  # Geant4 writes that as a float
         plain: dict[Any, pa.DataType] = {}  # most of a tree's thousand branches are of a few kinds
         for name, branch in _branches(table).items():
             try:

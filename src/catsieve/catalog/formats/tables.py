@@ -48,7 +48,8 @@ def unmasked(column: Any) -> tuple[NDArray[Any], Bools]:
 def astropy_array(column: Any) -> pa.Array:
     """Return a NumPy array or astropy column as Arrow, with masks and empty text as nulls."""
     data, mask = unmasked(column)
-    flat, mask = data.ravel(), mask.ravel()
+    flat = data.ravel()
+    mask = mask.ravel()
     if flat.dtype.kind == "O":
         vectors = [v for v in flat if isinstance(v, np.ndarray) and v.ndim == 1 and v.size]
         is_numeric = bool(vectors) and vectors[0].dtype.kind in "biuf"

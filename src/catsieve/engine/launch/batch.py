@@ -57,8 +57,8 @@ def read_cluster(source: Any) -> tuple[ClusterFile, type]:
     known = {name for base in kind.__mro__[:2] for name in inspect.signature(base).parameters}
     for key in settings.model_extra or ():
         if key.replace("-", "_") not in known:
-            mend = suggestion(key, sorted({*known, *ClusterFile.model_fields}))
-            raise JobError(f'{document.place(key)}: unknown key "{key}". {mend}')
+            advice = suggestion(key, sorted({*known, *ClusterFile.model_fields}))
+            raise JobError(f'{document.place(key)}: unknown key "{key}". {advice}')
     return settings, kind
 
 
@@ -123,10 +123,14 @@ class _Job:
 
 class _Batch(OwnKeeper):
     def __init__(self, client: Client, settings: ClusterFile, kind: type, folder: Path) -> None:
-        self._client, self._settings, self._kind, self._folder = client, settings, kind, folder
+        self._client = client
+        self._settings = settings
+        self._kind = kind
+        self._folder = folder
         self._jobs: dict[str, _Job] = {}
         self._made = self._failures = 0
-        self._tended, self._asked = 0.0, time.monotonic()
+        self._tended = 0.0
+        self._asked = time.monotonic()
         self._turn = asyncio.Lock()
         self.expected_workers = settings.jobs * settings.cores
 
@@ -145,7 +149,8 @@ class _Batch(OwnKeeper):
         queued = self._queued()
         for name, submitted in list(self._jobs.items()):
             if name in connected:
-                submitted.seen, self._failures = now, 0
+                submitted.seen = now
+                self._failures = 0
             elif (
                 (self._folder / f"{name}.ended").exists()
                 or (submitted.seen is not None and now > submitted.seen + _GRACE_SECONDS)
@@ -161,7 +166,8 @@ class _Batch(OwnKeeper):
                 break
 
     def _submit(self, *, needed: bool) -> bool:
-        name, self._made = f"job-{self._made}", self._made + 1
+        name = f"job-{self._made}"
+        self._made = self._made + 1
         job = make_job(
             self._settings, self._kind, self._client.scheduler.address, name, self._folder
         )

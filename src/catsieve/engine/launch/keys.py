@@ -18,10 +18,12 @@ def make_keys(folder: Path) -> Security:
     """
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "catsieve")])
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    now = datetime.datetime.now(datetime.UTC)
+    day = datetime.timedelta(days=1)
     # Valid since yesterday, for a node whose clock is behind.
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + 365 * day)
-    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    pem = serialization.Encoding.PEM
+    form = serialization.PrivateFormat.PKCS8
     texts = {
         "key": key.private_bytes(pem, form, serialization.NoEncryption()),
         "cert": builder.sign(key, hashes.SHA256()).public_bytes(pem),

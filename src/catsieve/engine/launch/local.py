@@ -30,16 +30,20 @@ class _Worker:
 
 class _Local(OwnKeeper):
     def __init__(self, nursery: Nursery, address: str, count: int, limit: int) -> None:
-        self._nursery, self._address, self._limit = nursery, address, limit
+        self._nursery = nursery
+        self._address = address
+        self._limit = limit
         self._workers = [_Worker(nursery.fork(address)) for _ in range(count)]
         self._restarts: list[float] = []
-        self._overflowed, self._tended = False, 0.0
+        self._overflowed = False
+        self._tended = 0.0
         self.expected_workers = count
 
     def _is_well(self, worker: _Worker) -> bool:
         with suppress(psutil.NoSuchProcess):
             process = psutil.Process(worker.pid)
-            status, too_large = process.status(), process.memory_info().rss > self._limit
+            status = process.status()
+            too_large = process.memory_info().rss > self._limit
             if status != psutil.STATUS_STOPPED:
                 worker.awake = time.monotonic()
             frozen = time.monotonic() > worker.awake + _FROZEN_SECONDS

@@ -52,7 +52,8 @@ def placed(placement: Placement, preload: Sequence[str] = ()) -> Iterator[Placem
     if workers is not None and (not isinstance(workers, int) or workers < 0):
         raise JobError(f"workers must be a whole number, 0 or more, but got {workers!r}.")
     if not given and (client := _current_client()):
-        given, placement = ["client"], replace(placement, client=client)
+        given = ["client"]
+        placement = replace(placement, client=client)
     is_local = given in ([], ["workers"]) and workers != 0
     if placement.memory_limit is not None and not is_local:
         raise JobError("a memory limit is for the local workers that catsieve starts.")

@@ -97,9 +97,12 @@ class OwnKeeper(Keeper):
 
 class OnCluster:
     def __init__(self, client: Client, keeper: Keeper, wait: float | None) -> None:
-        self.client, self._keeper, self._wait = client, keeper, WAIT if wait is None else wait
+        self.client = client
+        self._keeper = keeper
+        self._wait = WAIT if wait is None else wait
         self._address = client.scheduler.address
-        self._polled, self._seen = 0.0, time.monotonic()
+        self._polled = 0.0
+        self._seen = time.monotonic()
         self.workers = keeper.expected_workers
 
     def _watch(self) -> list[str] | None:
@@ -110,7 +113,8 @@ class OnCluster:
         workers = self._running()
         self._polled = time.monotonic()
         if workers:
-            self._seen, self.workers = self._polled, max(self.workers, len(workers))
+            self._seen = self._polled
+            self.workers = max(self.workers, len(workers))
         elif self._polled > self._seen + self._wait:
             raise RunError(
                 f"the scheduler at {self._address} has had no running worker for {self._wait:g} s "
@@ -157,7 +161,9 @@ class OnCluster:
         report: Callable[[int, int], None],
     ) -> Iterator[tuple[int, _T]]:
         # A key that repeats can be answered from an earlier run, on files since rewritten.
-        token, work, run = f"catsieve-{os.urandom(16).hex()}", pickle.dumps(function), _portable()
+        token = f"catsieve-{os.urandom(16).hex()}"
+        work = pickle.dumps(function)
+        run = _portable()
 
         def submit(index: int) -> Any:
 

@@ -55,7 +55,8 @@ def _work(address: str, folder: str) -> NoReturn:
 
 def main() -> None:
     gc.disable()  # it would walk the libraries' objects again and again as they load
-    folder, answers = sys.argv[1], os.dup(1)
+    folder = sys.argv[1]
+    answers = os.dup(1)
     os.dup2(2, 1)
 
     import dask

@@ -25,7 +25,8 @@ class Exponential(Shape):
 
     def density(self, x: Floats, values: Floats) -> Floats:
         # Measured from the higher end, it cannot overflow however far the range is from 0.
-        slope, width = values[0], self.high - self.low
+        slope = values[0]
+        width = self.high - self.low
         fall = abs(slope) * width
         peak = (fall / -math.expm1(-fall) if fall else 1.0) / width
         density = x - (self.high if slope > 0 else self.low)
@@ -56,7 +57,9 @@ class BernsteinTerm(Shape):
     index: int
 
     def density(self, x: Floats, values: Floats) -> Floats:
-        t, n, k = (x - self.low) / (self.high - self.low), self.degree, self.index
+        t = (x - self.low) / (self.high - self.low)
+        n = self.degree
+        k = self.index
         return (n + 1) / (self.high - self.low) * math.comb(n, k) * t**k * (1 - t) ** (n - k)
 
 
@@ -132,7 +135,8 @@ class _Smooth(Shape):
         return self.low
 
     def area(self, values: Floats) -> float:
-        (t, weights), first = panels(0, 1, 256), self._first(values)
+        t, weights = panels(0, 1, 256)
+        first = self._first(values)
         span = self.high - first
         return float(span * np.sum(self.curve(first + span * t, values) * weights))
 

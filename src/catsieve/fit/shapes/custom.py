@@ -49,7 +49,8 @@ class Smeared(Shape):
         from scipy.special import ndtr
 
         x = np.linspace(self.low, self.high, _SMEARED_POINTS)
-        rises, places = np.diff(self.steps.y)[1::2], self.steps.x[1:-1:2] + values[0]
+        rises = np.diff(self.steps.y)[1::2]
+        places = self.steps.x[1:-1:2] + values[0]
         # Never quite sharp, or the likelihood would jump as a row changed its bin.
         blurred = ndtr((x - places[:, None]) / math.hypot(values[1], x[1] - x[0]))
         return Table(self.low, self.high, x, self.steps.y[0] + weighted_sum(rises, blurred))
@@ -166,7 +167,8 @@ class Sum(Shape):
         return np.sum(terms, axis=0)
 
     def gradient(self, x: Floats, values: Floats, density: Floats) -> list[Floats]:
-        densities, slopes = [], []
+        densities = []
+        slopes = []
         for part, share, settings in self._split(values):
             densities.append(part.density(x, settings))
             slopes += [share * slope for slope in part.gradient(x, settings, densities[-1])]

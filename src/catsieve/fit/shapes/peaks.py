@@ -57,7 +57,8 @@ class Gaussian(Peak):
     def gradient(self, x: Floats, values: Floats, density: Floats) -> list[Floats]:
         mean, sigma = values
         ends = np.array([self.low, self.high])
-        (z_low, z_high), (at_low, at_high) = (ends - mean) / sigma, self.density(ends, values)
+        z_low, z_high = (ends - mean) / sigma
+        at_low, at_high = self.density(ends, values)
         z = (x - mean) / sigma
         # The second term of each is the change in the share of the peak that lies in the range.
         return [
@@ -164,7 +165,8 @@ class Voigt(Peak):
 
     def area(self, values: Floats) -> float:
         # Even steps in asinh follow both the core and the long tails.
-        mean, size = values[0], values[1] + abs(values[2]) / 2
+        mean = values[0]
+        size = values[1] + abs(values[2]) / 2
         t, weights = panels(*np.arcsinh((np.array([self.low, self.high]) - mean) / size), 64)
         return float(
             np.sum(self.curve(mean + size * np.sinh(t), values) * size * np.cosh(t) * weights)

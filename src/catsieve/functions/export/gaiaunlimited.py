@@ -32,7 +32,8 @@ def _binning(function: Function) -> dict[str, Any]:
             raise JobError(f"gaiaunlimited takes two or more even bins on an axis, but got {axis}.")
         if not axis.name.isidentifier():
             raise JobError(f'gaiaunlimited cannot take "{axis.name}" for a name. Rename the axis.')
-        low, high = axis.edges[0], axis.edges[-1]
+        low = axis.edges[0]
+        high = axis.edges[-1]
         step = float(steps_in(low, high, len(axis)))
         # It counts the bins with `arange`, which can find one too many.
         spare = len(np.arange(low, high, step)) > len(axis)

@@ -27,8 +27,10 @@ def plot_axis(
     label: str | None,
     others: Mapping[str, Any],
 ) -> Any:
-    function, ax = function.only(name, *others), axes_or_new(ax)
-    axes, along = function.grid.axes, function.grid.place_of(name)
+    function = function.only(name, *others)
+    ax = axes_or_new(ax)
+    axes = function.grid.axes
+    along = function.grid.place_of(name)
     rest = Grid(None, axes[:along] + axes[along + 1 :])
     chosen = np.array([locate_bin(rest, others, function.units)])
     bins = rest.split(chosen)[1]
@@ -36,12 +38,11 @@ def plot_axis(
         (*bins[:along], np.arange(len(axes[along])), *bins[along:]), [len(axis) for axis in axes]
     )
     described = function.in_cells(keys, level)
-    edges, ink = lay_out(ax.xaxis, axes[along], function.units.get(name)), colour(len(ax.lines))
+    edges = lay_out(ax.xaxis, axes[along], function.units.get(name))
+    ink = colour(len(ax.lines))
     label = label or ", ".join(filter(None, [function.name, rest.describe(chosen[0])]))
-    x, (low, high, mean) = (
-        np.repeat(edges, 2)[1:-1],
-        (np.repeat(described[key], 2) for key in ("low", "high", "mean")),
-    )
+    x = np.repeat(edges, 2)[1:-1]
+    low, high, mean = (np.repeat(described[key], 2) for key in ("low", "high", "mean"))
     ax.fill_between(x, low, high, color=ink, alpha=0.25, linewidth=0)
     ax.plot(x, mean, color=ink, label=plain(label))
     # The scale follows every curve on these axes, with the usual width of the band.
@@ -61,7 +62,8 @@ def plot_axis(
 def plot_plane(function: Function, x: str, y: str, ax: Any, colours: Colours) -> Any:
     if x == y:
         raise JobError("a plane needs two different axes.")
-    function, ax = function.only(x, y), axes_or_new(ax)
+    function = function.only(x, y)
+    ax = axes_or_new(ax)
     axes = {axis.name: axis for axis in function.grid.axes}
     mean = function.in_cells(np.arange(function.grid.size), None)["mean"].reshape(
         [len(axis) for axis in axes.values()]

@@ -44,7 +44,8 @@ def _shown_bins(
     filled, n, k = sums.sums.values()
     interest = (k + 0.01) * (n - k + 0.01) / n  # many rows, of which some are chosen and some not
     filled = np.full(len(bins), pixels) if function.fills_empty_cells else filled
-    strides, indices = [1] * len(grid.axes), np.array(grid.split(bins)[1]).reshape(-1, len(bins))
+    strides = [1] * len(grid.axes)
+    indices = np.array(grid.split(bins)[1]).reshape(-1, len(bins))
     offsets = indices - indices[:, [np.argmax(interest)]]  # so that the best bin always stays
     while True:
         kept = np.all(offsets % np.c_[strides] == 0, axis=0) if strides else np.ones(1, np.bool_)
@@ -91,9 +92,12 @@ def explorer(maps: Mapping[str, Function]) -> str:
 def _contents(maps: Mapping[str, Function]) -> dict[str, Any]:
     """Return what the template and its script draw."""
     first = next(iter(maps.values()))
-    view, notes, sky = view_of(first), [], first.grid.sky
+    view = view_of(first)
+    notes = []
+    sky = first.grid.sky
     assert sky
-    dots, drop = pixels_in_view(first, view), 0
+    dots = pixels_in_view(first, view)
+    drop = 0
     while first.can_be_summed and len(np.unique(dots >> 2 * drop)) > _PIXELS:
         drop += 1
     if drop:
@@ -101,7 +105,8 @@ def _contents(maps: Mapping[str, Function]) -> dict[str, Any]:
             name: function.onto(*lower_order(function.grid, sky.order - drop))
             for name, function in maps.items()
         }
-        first, dots = next(iter(maps.values())), dots >> 2 * drop
+        first = next(iter(maps.values()))
+        dots = dots >> 2 * drop
         notes.append(
             f"The maps are drawn at order {sky.order - drop}; the result has order {sky.order}."
         )

@@ -25,14 +25,17 @@ Point = Mapping[str, Any]
 _RVS_POINTS = [{"g": g, "c": c} for g, c in ((5, 0.5), (10, 1), (13, 1), (15, 1))]
 _VALIDATED = 3  # subsamples
 _ORDERS = 4  # that are scored
-_AXIS_BINS, _PLANE_CELLS = 20_000, 1_000_000  # beyond which a figure is left out
+# Beyond these, a figure is left out.
+_AXIS_BINS = 20_000
+_PLANE_CELLS = 1_000_000
 
 
 def trust(maps: Mapping[str, Counted]) -> tuple[list[Verdict], Chapter]:
     """Validate the first few subsamples, and return the advice and the figures."""
     from catsieve.functions.plots import trust as plots
 
-    verdicts, pictures = [], []
+    verdicts = []
+    pictures = []
     for name, function in list(maps.items())[:_VALIDATED]:
         validation = Validation.of(function, seed=0, orders=_ORDERS)
         holds, advice = validation.advice()
@@ -93,7 +96,8 @@ def _along(maps: Mapping[str, Function]) -> Iterator[Picture]:
         yield Picture(partial(_overlaid, axis.name, maps), f"Along {axis.name}{rest}.")
     if len(axes) > 1 and len(axes[0]) * len(axes[1]) <= _PLANE_CELLS:
         for name, function in maps.items():
-            x, y = axes[0].name, axes[1].name
+            x = axes[0].name
+            y = axes[1].name
             yield Picture(
                 partial(plot_plane, function, x, y, colours=Colours()),
                 f"{name} in the plane of {x} and {y}.",
@@ -126,10 +130,8 @@ def _points(ours: Function, theirs: Function, shared: Sequence[str]) -> list[Poi
             raise JobError(f'the two have no value of "{name}" in common.')
     if not shared:
         return [{}]
-    middle, steps = (
-        {name: values[len(values) // 2] for name, values in options.items()},
-        options[shared[0]],
-    )
+    middle = {name: values[len(values) // 2] for name, values in options.items()}
+    steps = options[shared[0]]
     return [
         middle | {shared[0]: steps[at]} for at in np.unique(len(steps) * np.arange(1, 8, 2) // 8)
     ]

@@ -78,10 +78,11 @@ def draw_map(ax: Any, view: View, image: Floats, label: str, **look: Any) -> Non
     for line in view.graticule():
         ax.plot(line.x, line.y, color="black", alpha=0.3, linewidth=0.5, scalex=False, scaley=False)
         below = line.is_meridian
+        lift = 0 if view.reach else 4 * line.at[1]
         ax.annotate(
             line.label,
             line.at,
-            (0, -3) if below else (-4, 0 if view.reach else 4 * line.at[1]),
+            (0, -3) if below else (-4, lift),
             textcoords="offset points",
             ha="center" if below else "right",
             va="top" if below else "center",

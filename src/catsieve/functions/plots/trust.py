@@ -26,7 +26,9 @@ def plot_calibration(validation: Validation, ax: Any) -> None:
     n, k, expected = (sum_by(groups, a) for a in (validation.n, validation.k, validation.n * p))
     rarer = np.maximum(np.minimum(expected, n - expected), np.minimum(k, n - k))
     shown = (rarer >= min(_FEW_OUTCOMES, rarer.max())) & (n > 0)
-    n, k, predicted = n[shown], k[shown], expected[shown] / n[shown]
+    predicted = expected[shown] / n[shown]
+    k = k[shown]
+    n = n[shown]
     low, high = beta.interval(k + 0.5, n - k + 0.5, beta.ONE_SIGMA)
 
     # A share of 0 or 1 lies beyond the scale, so only its error bar shows.
@@ -57,9 +59,11 @@ def plot_scores(validation: Validation, ax: Any) -> None:
 
 def plot_residuals(function: Function, validation: Validation, ax: Any) -> None:
     assert function.grid.sky
-    pixels, order = validation.keys // function.grid.bins, function.grid.sky.order
+    pixels = validation.keys // function.grid.bins
+    order = function.grid.sky.order
     while order and validation.n.sum() < _ROWS_IN_A_PIXEL * len(np.unique(pixels)):
-        pixels, order = pixels >> 2, order - 1
+        pixels = pixels >> 2
+        order = order - 1
     p = validation.predictions[0].p
     sums = {"miss": validation.k - validation.n * p, "variance": validation.n * p * (1 - p)}
     view = view_of(function)
