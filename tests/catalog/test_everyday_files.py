@@ -178,7 +178,11 @@ def test_positions_that_cannot_be_meant(pixels):
     for first in (0, 10**12):
         with pytest.raises(catsieve.JobError, match="no Gaia ids"):
             pixels({"source_id": first + np.arange(5_000)}, 6, source_id="source_id")
-    assert pixels({"ra": rng.uniform(0, 6, 500), "dec": rng.uniform(-1, 1, 500)}, 0) == {4}
+    near_the_origin = {"ra": rng.uniform(0, 6, 500), "dec": rng.uniform(-1, 1, 500)}
+    with pytest.raises(catsieve.JobError, match="may well be in radians"):
+        pixels(near_the_origin, 0)
+    assert pixels(near_the_origin, 0, unit="deg") == {4}
+    assert pixels({"ra": rng.uniform(8, 13, 500), "dec": rng.uniform(0, 4, 500)}, 0) == {4}
 
 
 def test_the_archives_spelling_of_a_pixel(count):

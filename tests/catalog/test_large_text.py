@@ -1,5 +1,7 @@
 """A run that splits a text file, or opens files on its workers, gives what a plain one does."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,3 +104,21 @@ def test_the_rows_of_a_partition_that_is_cut_are_counted_rightly(run, split, tmp
         run(tmp_path, where="year = 2", selection={"subsamples": {"s": "g > 1"}}).subsample().rows
     )
     assert (rows["read"], rows["cut"]) == (12_000, 6_000)
+
+
+def test_a_wrong_guess_keeps_the_checkpoints_of_the_slow_way(split, tmp_path, monkeypatch):
+    split(10_000)
+    rows = [*ROWS[:3_333], STRAYS["float among integers"], *ROWS[3_333:]]
+    (tmp_path / "t.csv").write_text("\n".join(["id,g,rv,word", *rows]))
+    selection = {"subsamples": {"s": "id > 9"}, "prior": "uniform"}
+    job = {
+        "catalog": str(tmp_path / "t.csv"),
+        "selection": selection,
+        "output": str(tmp_path / "out"),
+    }
+    with monkeypatch.context() as patch:
+        patch.setattr("catsieve.selection.run._merge", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            catsieve.run(job, workers=0)
+    monkeypatch.setattr("catsieve.selection.passes.Count.start", Mock(side_effect=AssertionError))
+    assert catsieve.run(job, workers=0).subsample().estimate()["k"].item() == 5_990

@@ -4,10 +4,13 @@ import os
 import subprocess
 import sys
 import traceback
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import s3fs
 from bench import web
+from deltalake import write_deltalake
 from helpers import COIN, RVS, stored_bytes, write
 from moto.server import ThreadedMotoServer
 from test_files import hats
@@ -70,6 +73,15 @@ def test_workers_read_it_and_no_credential_is_kept(bucket, tmp_path):
     bucket.copy("sky/hive/field=3/part.0.parquet", "sky/hive/field=3/part.1.parquet")
     with pytest.raises(JobError, match="not up to date"):
         catsieve.run(job)
+
+
+def test_a_delta_table(bucket, run, tmp_path):
+    write_deltalake(tmp_path / "lake", pa.table({"x": [0, 1, 2]}))
+    write_deltalake(tmp_path / "lake", pa.table({"x": [3, 4]}), mode="overwrite")
+    for path in filter(Path.is_file, (tmp_path / "lake").rglob("*")):
+        bucket.put(str(path), f"sky/{path.relative_to(tmp_path)}")
+    for pattern in ("s3://sky/lake", "s3://sky/lake/*.parquet"):
+        assert run(pattern, selection={"subsamples": {"s": True}}).subsample().rows["used"] == 2
 
 
 def test_hats(bucket, run, tmp_path):

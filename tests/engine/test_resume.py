@@ -14,7 +14,7 @@ from catsieve import DataError, JobError
 from catsieve.catalog import files
 from catsieve.catalog.formats.parquet import Parquet
 from catsieve.engine.checkpoints import Step
-from catsieve.engine.launch import batch
+from catsieve.engine.launch import scripts
 from catsieve.storage import folder
 from catsieve.storage.staging import Staging
 
@@ -109,8 +109,8 @@ def test_a_passing_read_error_is_retried_a_few_times(run, tmp_path, reads):
     ],
 )
 def test_each_example_gives_a_job_script_with_tls_and_no_open_http(tmp_path, name, directive):
-    settings, kind = batch.read_cluster(ROOT / "configs" / f"{name}.yaml")
-    script = batch.make_job(settings, kind, "tls://127.0.0.1:1", "job-0", tmp_path).job_script()
+    settings, kind = scripts.read_cluster(ROOT / "configs" / f"{name}.yaml")
+    script = scripts.make_job(settings, kind, "tls://127.0.0.1:1", "job-0", tmp_path).job_script()
     for words in (
         directive,
         f"--tls-key {tmp_path}/key",
@@ -131,7 +131,7 @@ def test_each_example_gives_a_job_script_with_tls_and_no_open_http(tmp_path, nam
 def test_a_wrong_cluster_file(tmp_path, line, words):
     (tmp_path / "c.yaml").write_text(f"type: slurm\njobs: 1\ncores: 1\nmemory: 1GB\n{line}")
     with pytest.raises(JobError, match=words):
-        batch.read_cluster(tmp_path / "c.yaml")
+        scripts.read_cluster(tmp_path / "c.yaml")
 
 
 def test_files_are_flushed_before_a_checkpoint_counts_on_them(

@@ -20,9 +20,10 @@ from hypothesis import strategies as st
 
 import catsieve
 from catsieve.engine import task
-from catsieve.engine.launch import batch
+from catsieve.engine.launch import batch, scripts
 from catsieve.engine.launch.keys import make_keys
 from catsieve.engine.launch.local import local_cluster
+from catsieve.engine.launch.memory import memory_limit
 from catsieve.engine.launch.placement import Placement, placed
 from catsieve.engine.tree import reduce_tree, subtrees
 from catsieve.storage.lock import HeldError, locked
@@ -149,9 +150,9 @@ def command(tmp_path, monkeypatch, name, script):
 
 
 def job_of(system, tmp_path, **options):
-    settings, kind = batch.read_cluster(ROOT / "configs" / f"{system}.yaml")
+    settings, kind = scripts.read_cluster(ROOT / "configs" / f"{system}.yaml")
     settings = settings.model_copy(update=options)
-    return settings, batch.make_job(settings, kind, "tls://127.0.0.1:1", "job-0", tmp_path)
+    return settings, scripts.make_job(settings, kind, "tls://127.0.0.1:1", "job-0", tmp_path)
 
 
 def test_jobs_on_another_slurm_cluster_are_watched_and_cancelled(tmp_path, monkeypatch):
@@ -172,3 +173,63 @@ def test_the_refusal_of_lsf_is_passed_on(tmp_path, monkeypatch):
     command(tmp_path, monkeypatch, "bsub", "echo No such queue >&2; exit 255")
     with pytest.raises(RuntimeError, match="No such queue"):
         asyncio.run(job_of("lsf", tmp_path, use_stdin=True)[1].start())
+
+
+@pytest.mark.parametrize(
+    ("system", "line", "job_id"),
+    [
+        ("slurm", "Submitted batch job 4711", "4711"),
+        ("slurm", "4711", "4711"),
+        ("pbs", "4711.head", "4711.head"),
+        ("lsf", "Job <4711> is submitted to queue <short>.", "4711"),
+        ("sge", 'Your job 4711 ("dask-worker") has been submitted', "4711"),
+        ("htcondor", "1 job(s) submitted to cluster 4711.", "4711.0"),
+    ],
+)
+def test_a_job_id_comes_only_from_its_own_line(tmp_path, system, line, job_id):
+    _, job = job_of(system, tmp_path)
+    banner = "Maintenance on 3 May: see ticket 99 on cluster old"
+    assert job._job_id_from_submit_output(f"{banner}\n{line}\n12 jobs are waiting\n") == job_id
+    assert not job.cluster
+    with pytest.raises(ValueError, match="no one job id"):
+        job._job_id_from_submit_output(banner)
+
+
+def test_after_a_banner_only_our_own_job_is_cancelled(tmp_path, monkeypatch):
+    command(tmp_path, monkeypatch, "sbatch", "echo You have 3 jobs; echo Submitted batch job 7")
+    command(tmp_path, monkeypatch, "scancel", f'echo "$*" >> {tmp_path}/cancelled')
+    _, submitted = job_of("slurm", tmp_path)
+    asyncio.run(submitted.start())
+    asyncio.run(submitted.close())
+    assert (tmp_path / "cancelled").read_text() == "7\n"
+
+
+@pytest.mark.parametrize("system", ["slurm", "pbs", "lsf", "sge"])
+def test_a_script_quotes_its_paths(tmp_path, system):
+    (python := tmp_path / "my python").touch()
+    settings, job = job_of(
+        system, tmp_path, python=str(python), log_directory=str(tmp_path / "my logs")
+    )
+    script = job.job_script()
+    assert f"'{python}' -m " in script
+    assert script.count(f'"{tmp_path}/my logs') == script.count("my logs") == 2
+    if system == "sge":
+        assert "#$ -S /bin/bash" in script
+        assert script.count("#$ -pe ") == (settings.cores > 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("0::/slurm/job_7/step_0", "slurm/job_7/memory.max"),
+        ("4:memory:/job_7", "memory/job_7/memory.limit_in_bytes"),
+    ],
+)
+def test_the_memory_limit_is_the_jobs_own(tmp_path, line, file):
+    for name, text in (
+        ("proc/self/cgroup", f"5:cpu:/\n{line}\n"),
+        (f"sys/fs/cgroup/{file}", "12345678\n"),
+    ):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    assert memory_limit(tmp_path) == 12_345_678

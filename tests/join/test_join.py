@@ -136,7 +136,6 @@ def test_joined_columns_serve_everywhere(run, tmp_path):
     [
         ({"within": 1}, "with its unit"),
         ({"within": "20 deg"}, "several candidates"),
-        ({"column": "ra"}, "ids are floats"),
         ({"column": "name", "match": "id"}, "text in one file"),
         ({}, "either `column`"),
     ],

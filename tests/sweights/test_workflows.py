@@ -11,7 +11,7 @@ import uproot
 from bench import catalogs, fits, real_fits
 from bench.toys import MODEL
 from click.testing import CliRunner
-from helpers import write
+from helpers import PEAK, masses, write
 from scipy import stats
 
 import catsieve
@@ -149,3 +149,13 @@ def test_scale_factors_are_interpolated_as_the_ratio_of_their_sides(run):
     np.testing.assert_allclose(factors["mean"], (0.4 + 0.4 * t) / 0.55, rtol=0.03)
     np.testing.assert_allclose(factors["high"] - factors["low"], 0.026, rtol=0.3)
     assert maps["data"].ratio(maps["none"]).estimate(t=0.5)["status"].item() == "unphysical"
+
+
+def test_a_friend_tree_says_which_entry_of_which_file_each_weight_is_for(run, tmp_path):
+    table = masses(0, 500, 1_900)
+    sw = run(write(tmp_path / "in", table, range(200, 2_400, 200)), sweights=PEAK).sweights
+    assert "one by one" in sw.export(tmp_path / "sw.root")
+    with uproot.open(tmp_path / "sw.root") as file:
+        assert file["files"].splitlines() == [f"part.{number}.parquet" for number in range(12)]
+        tree = file["sweights"].arrays(library="np")
+    np.testing.assert_array_equal(200 * tree["source_file"] + tree["source_row"], np.arange(2_400))

@@ -98,7 +98,8 @@ class Plan:
     @property
     def files(self) -> list[File]:
         """Every file that the result depends on."""
-        return [*self.input.files, *(file for work in self.works.values() for file in work.files)]
+        own = self.input.unopened or self.catalog.dependencies
+        return [*own, *(file for work in self.works.values() for file in work.files)]
 
     def on(self, catalog: Catalog) -> Self:
         """Return the plan for its whole catalog, once that has been opened."""

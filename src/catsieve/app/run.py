@@ -19,7 +19,7 @@ from catsieve.engine.launch.placement import Cluster, Placement, Scheduler
 from catsieve.errors import JobError, WrongGuessError
 from catsieve.spec.document import JobLike
 from catsieve.storage.folder import PathLike
-from catsieve.storage.staging import Staging
+from catsieve.storage.staging import Staging, writing
 from catsieve.version import VERSION
 
 _HEADER_TASKS = 2  # for each worker
@@ -149,6 +149,12 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
     plan = _opened(plan, engine) if plan.input.unopened else plan
     catalog = plan.catalog
     works = plan.works
+    # An attempt that guessed would throw away the checkpoints of an earlier one that did not.
+    if not catalog.is_guessed:
+        with writing(staging.not_guessed):
+            staging.not_guessed.touch()
+    elif staging.not_guessed.exists():
+        raise WrongGuessError(catalog.root)
     engine.checkpoints.depend_on(catalog.is_guessed)  # which decides the chunks
     if plan.input.in_memory:
         catalog = copied(plan.input.table, plan.columns, engine, staging)

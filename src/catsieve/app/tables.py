@@ -82,7 +82,7 @@ def write_table(
     folder.refuse_inputs(further_files)
     digest = None
     if settings is not None and not source.in_memory:
-        digest = fingerprint(settings, [*source.catalog.files, *further_files])
+        digest = fingerprint(settings, [*source.catalog.dependencies, *further_files])
 
     def recorded(engine: Engine, staging: Staging) -> TableRecord:
         record = work(engine, staging)

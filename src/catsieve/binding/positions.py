@@ -18,7 +18,7 @@ from catsieve.expression.tree import Call, Expression, Literal, Rows
 from catsieve.expression.values import Values
 from catsieve.spec.base import Keys
 
-_FEWEST_POSITIONS = 20  # from which to judge their unit
+_FEWEST_POSITIONS = 8  # from which to judge their unit
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,16 @@ class Position:
 
 
 def bind_position(
-    binder: Binder, texts: Mapping[str, str], keys: Keys, unit: str | None = None
+    binder: Binder,
+    texts: Mapping[str, str],
+    keys: Keys,
+    unit: str | None = None,
+    section: str | None = "sky",
 ) -> Position:
-    """Bind `ra` and `dec`, or `l` and `b`, given the text of each by its key."""
+    """Bind `ra` and `dec`, or `l` and `b`, given the text of each by its key.
+
+    `section` has the keys `unit`, `l` and `b` for these columns, if any does.
+    """
     (first_key, first), (second_key, second) = texts.items()
     longitude = _degrees(binder, first, (*keys, first_key), unit, is_hours=first_key == "ra")
     # The latitude has the unit of the longitude, unless that is hours.
@@ -50,21 +57,26 @@ def bind_position(
     latitude = _degrees(binder, second, (*keys, second_key), other_unit, is_hours=False)
     with binder.document.at(*keys, first_key):
         frame = frames.GALACTIC if first_key == "l" else _frame(binder, longitude, latitude)
+        if frame == frames.GALACTIC and first_key == "ra" and section:
+            raise JobError(
+                f"this is a Galactic longitude. Give the columns as `{section}.l` and "
+                f"`{section}.b`, in place of `ra` and `dec`."
+            )
         is_bare = binder.source(longitude) and not binder.unit(longitude)
-        if unit is None and is_bare:
-            _refuse_other_units(binder, longitude, latitude)
+        if unit is None and is_bare and (other := _possible_unit(binder, longitude, latitude)):
+            raise _unclear_unit(other, first, second, section)
     converted = f", converted from {frame}" if frame and first_key == "ra" else ""
     return Position(longitude, latitude, frame, f"the positions in {first} and {second}{converted}")
 
 
 def _frame(binder: Binder, ra: Expression, dec: Expression) -> str:
-    """Return the frame that the files state for a pair of equatorial coordinates."""
+    """Return the frame that the files state for a pair of coordinates."""
     of_ra, of_dec = (set(binder.sources(angle)) for angle in (ra, dec))
     if of_ra & of_dec:  # the job converts them itself
         return ""
     stated = [{source.frame for source in sources} - {""} for sources in (of_ra, of_dec)]
     if frames.GALACTIC in stated[0]:
-        raise JobError("this is a Galactic longitude. Give the columns as `sky.l` and `sky.b`.")
+        return frames.GALACTIC
     frame, *others = sorted((stated[0] | stated[1]) - {frames.GALACTIC}) or [""]
     if others or not frames.is_convertible(frame):
         listed = " and ".join([frame, *others])
@@ -72,27 +84,43 @@ def _frame(binder: Binder, ra: Expression, dec: Expression) -> str:
     return frame
 
 
-def _refuse_other_units(binder: Binder, longitude: Expression, latitude: Expression) -> None:
-    """Refuse bare numbers that span just what the whole sky does in hours or radians."""
+def _possible_unit(binder: Binder, longitude: Expression, latitude: Expression) -> str | None:
+    """Return any unit other than degrees in which some bare numbers may well be."""
 
     def are_degrees(ends: Floats) -> bool:
         return bool(np.abs(ends[0]).max() > 24)
 
     if not (seen := binder.extent([longitude, latitude], are_degrees)):
-        return
+        return None
     rows, ends = seen
     length, height = np.ptp(ends, axis=1)
-    filled = 1 - max(0.01, 8 / rows)
-    in_radians = np.all(np.abs(ends).max(axis=1) <= np.array([2, 0.5]) * math.pi + 1e-6)
-    if rows >= _FEWEST_POSITIONS and in_radians and length > filled * 2 * math.pi and height > 1.5:
-        span, unit = "2π", "rad"
-    elif rows >= _FEWEST_POSITIONS and length > filled * 24 and length <= 24 and height > 60:
-        span, unit = "24", "hour"
+    if rows < _FEWEST_POSITIONS or not (length and height):
+        return None
+    # In degrees, that is a two-thousandth of the sky.
+    if np.all(np.abs(ends).max(axis=1) <= np.array([2, 0.5]) * math.pi + 1e-6):
+        return "rad"
+    # Hours make any region fifteen times too narrow.
+    width = length * math.cos(math.radians(ends[1].mean()))
+    is_strip = height > 4 * width or height > 24
+    return "hour" if is_strip and ends[0].min() >= 0 else None
+
+
+def _unclear_unit(unit: str, longitude: str, latitude: str, section: str | None) -> JobError:
+    converted = (
+        f"degrees({longitude}), degrees({latitude})"
+        if unit == "rad"
+        else f"{longitude} * 15, {latitude}"
+    )
+    if section is None:
+        advice = f"Write `match: [{converted}]`, or `match: [{longitude} * 1, {latitude}]`"
     else:
-        return
-    raise JobError(
-        f"these values have no unit, and fill a span of {span} as the whole sky would. "
-        f"Set `sky.unit` to {unit}, or to deg if they are degrees after all."
+        advice = f"Set `{section}.unit` to {unit}, or to deg"
+    in_apply = (
+        f' For `apply`, --column converts them, or confirms them as "{longitude}={longitude} * 1".'
+    )
+    return JobError(
+        f"these values have no unit, and may well be in {'radians' if unit == 'rad' else 'hours'}. "
+        f"{advice} if they are degrees after all.{in_apply if section == 'sky' else ''}"
     )
 
 

@@ -10,7 +10,7 @@ def refuse_traps(source_of: SourceOf, expression: Expression, blank: Rows) -> No
     for node in walk(expression):
         if not isinstance(node, Call):
             continue
-        if node.name in ("=", "!=", "IN"):
+        if node.name in ("=", "!=", "IN", "<", "<=", ">", ">="):
             _refuse_whole_quotient(node, blank)
         if node.name in ("IS NULL", "coalesce"):
             for tested in node.arguments:
@@ -25,8 +25,16 @@ def _refuse_unclear(tested: ColumnSource | None) -> None:
         )
 
 
+def _is_alike(comparison: Call, quotient: Expression) -> bool:
+    """Say whether the fraction cannot matter, as in `x / 2 < 3`."""
+    is_first = comparison.arguments[0] is quotient
+    limit = comparison.arguments[1 if is_first else 0]
+    is_positive = isinstance(limit, Literal) and isinstance(limit.value, int) and limit.value > 0
+    return is_positive and comparison.name in (("<", ">=") if is_first else (">", "<="))
+
+
 def _refuse_whole_quotient(comparison: Call, blank: Rows) -> None:
-    """In the Gaia Archive a quotient of integers is whole. Here it would match nothing."""
+    """In the Gaia Archive a quotient of integers is whole. Here it keeps its fraction."""
 
     def is_whole(node: Expression) -> bool:
         return blank.value(node).kind in ("i", "u")
@@ -35,7 +43,7 @@ def _refuse_whole_quotient(comparison: Call, blank: Rows) -> None:
         others = (other for other in comparison.arguments if other is not side)
         if not (isinstance(side, Call) and side.name == "/"):
             continue
-        if all(map(is_whole, [*side.arguments, *others])):
+        if all(map(is_whole, [*side.arguments, *others])) and not _is_alike(comparison, side):
             top, bottom = side.arguments
             name = top.name if isinstance(top, Column) else "x"
             divisor = bottom.value if isinstance(bottom, Literal) else "y"
@@ -43,10 +51,16 @@ def _refuse_whole_quotient(comparison: Call, blank: Rows) -> None:
             whole = (
                 f"{name} >> {int(divisor or 1).bit_length() - 1}"
                 if is_power
-                else f"floor({name} / {divisor})"
+                else f"trunc({name} / {divisor})"
+            )
+            is_first = side is comparison.arguments[0]
+            written = (
+                f"({whole}) {comparison.name} ..."
+                if is_first
+                else f"... {comparison.name} ({whole})"
             )
             raise JobError(
-                "`/` keeps the fraction here, so a quotient of integers seldom equals an integer. "
-                f"For the whole part, write `({whole}) = ...`; for the exact quotient, compare "
+                "`/` keeps the fraction here, but in the Gaia Archive a quotient of integers is "
+                f"whole. For the whole part, write `{written}`; for the exact quotient, compare "
                 "with a float such as 2.0."
             )

@@ -17,7 +17,7 @@ from catsieve.catalog.frames import by_name
 from catsieve.catalog.layout import HiveKeys, Layout
 from catsieve.catalog.source import Source, fact
 from catsieve.catalog.units import conflict
-from catsieve.errors import DataError, WrongGuessError
+from catsieve.errors import DataError, JobError, WrongGuessError
 from catsieve.expression.tree import Rows
 from catsieve.spec.read import ReadSection
 
@@ -47,6 +47,8 @@ class Catalog:
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = sources
         self.files = [source.file for source in sources]
+        beside = dict.fromkeys(file for source in sources for file in source.beside)
+        self.dependencies = [*self.files, *beside]  # all that a result is out of date without
         self.rows = sum(source.rows for source in sources)
         self.counted = all(source.counted for source in sources)
         self.is_guessed = any(source.is_guessed for source in sources)
@@ -55,13 +57,16 @@ class Catalog:
         filled = [source for source in sources if source.rows] or [sources[0]]
         layouts: dict[object, Layout] = {}
         self._members: list[tuple[Source, Layout, HiveKeys]] = []
-        for source, keys in zip(filled, hive.keys_of([s.file.path for s in filled]), strict=True):
+        by_folders = hive.keys_of([source.file.path for source in filled])
+        for source, folder_keys in zip(filled, by_folders, strict=True):
+            keys = folder_keys if source.file.logged is None else dict(source.file.logged)
             if (kind := (id(source.schema), *keys)) not in layouts:
                 layouts[kind] = Layout(source, keys)
             self._members.append((source, layouts[kind], keys))
         self._layouts = list(layouts.values())
         self.columns = self._match_names()
         self._check_hats_rows()
+        self._refuse_linked_twice()
 
     @classmethod
     def find(
@@ -95,6 +100,17 @@ class Catalog:
                 raise DataError(
                     f"{hats.folder} has {sum(rows):,} rows, but its hats_nrows says "
                     f"{hats.rows:,}. Copy the catalog again."
+                )
+
+    def _refuse_linked_twice(self) -> None:
+        linked = {
+            os.path.realpath(file.path): source for source in self.sources for file in source.beside
+        }
+        for file in self.files if linked else ():
+            if source := linked.get(os.path.realpath(file.path)):
+                raise JobError(
+                    f"{source.file.path} takes rows from {file.path}, which would count twice. "
+                    "Name only one of them."
                 )
 
     def refuse_empty(self) -> None:

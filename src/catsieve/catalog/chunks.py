@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any
 
-from catsieve.catalog.files import reading
+from catsieve.catalog.files import patiently_each, reading
 from catsieve.catalog.layout import HiveKeys, Layout
 from catsieve.catalog.source import BATCH_ROWS, Source
 from catsieve.catalog.traffic import count_traffic
@@ -74,11 +74,15 @@ class Piece:
         """
         file = self.source.file
         row = self.start
-        try:
+
+        def read() -> Iterator[tuple[int, Any]]:
             with reading(file.name):
-                for length, arrays in self._arrays(columns, where, unseen or {}):
-                    yield Rows(arrays, length, self.label, row)
-                    row += length
+                yield from self._arrays(columns, where, unseen or {})
+
+        try:
+            for length, arrays in patiently_each(read):
+                yield Rows(arrays, length, self.label, row)
+                row += length
         except Exception:
             file.check_unchanged()  # which would be the cause
             raise

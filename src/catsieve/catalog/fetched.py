@@ -23,7 +23,7 @@ class Fetched(io.RawIOBase):
                 start = self._spans.pop()[0]
             self._spans.append((start, stop))
         first = self._spans if is_small else [(a, min(a + _STEP, b)) for a, b in self._spans]
-        blocks = self._store.ranges(file.path, first)
+        blocks = self._store.ranges(file, first)
         self._held = [(start, block) for (start, _), block in zip(first, blocks, strict=True)]
 
     def readable(self) -> bool:
@@ -48,7 +48,7 @@ class Fetched(io.RawIOBase):
             end = max(stop, min(start + _STEP, self._spans[at][1]))
             first, block = self._held[at] = (
                 start,
-                self._store.ranges(self._file.path, [(start, end)])[0],
+                self._store.ranges(self._file, [(start, end)])[0],
             )
         self._place = stop
         return block[start - first : stop - first]

@@ -5,9 +5,11 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
+from functools import cache, lru_cache
+from itertools import islice
 from typing import IO, Any, TypeVar
 
 from catsieve.errors import CatsieveError, DataError, JobError, missing_extra
@@ -15,6 +17,7 @@ from catsieve.errors import CatsieveError, DataError, JobError, missing_extra
 _T = TypeVar("_T")
 
 RETRY_SECONDS = (0.5, 2, 8)
+_LONGEST_PAUSE = 60
 _PASSING = (
     errno.EIO,
     errno.ESTALE,
@@ -24,8 +27,8 @@ _PASSING = (
     errno.ENOTCONN,
 )
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "https": "http"}
-# user:password@host, https://token@host, or a signed query.
-_CREDENTIALS = re.compile(r"://[^/]*:.*@|https?://[^/]*@|\?[^/]*=")
+# user:password@host, https://token@host, or a query other than the usual requests for the file.
+_CREDENTIALS = re.compile(r"://[^/]*:.*@|https?://[^/]*@|\?(?!(download|dl|raw)=(1|true)$)[^/]*=")
 _SECRET = re.compile("SECRET|KEY|TOKEN|PASSWORD|CREDENTIAL|CONNECTION_STRING", re.IGNORECASE)
 
 
@@ -50,14 +53,55 @@ def is_remote(path: str) -> bool:
 class PassingError(DataError):
     """A failure to read that a network or a busy file system may not repeat."""
 
+    asked_pause = 0.0  # in seconds, by the server
+
 
 def patiently(read: Callable[[], _T]) -> _T:
     """Call `read`, and again after a pause if its failure may pass."""
     for pause in RETRY_SECONDS:
-        with suppress(PassingError):
+        try:
             return read()
-        time.sleep(pause)
+        except PassingError as error:
+            time.sleep(max(pause, min(error.asked_pause, _LONGEST_PAUSE)))
     return read()
+
+
+def patiently_each(read: Callable[[], Iterator[_T]]) -> Iterator[_T]:
+    """Yield what `read` yields. After a failure that may pass, go on from where it broke off."""
+    items: Iterator[_T] | None = None
+    done = 0
+
+    def advance() -> list[_T]:
+        nonlocal items
+        going = items or islice(read(), done, None)
+        items = None
+        following = list(islice(going, 1))
+        items = going
+        return following
+
+    while following := patiently(advance):
+        done += 1
+        yield following.pop()
+
+
+def _true_cause(error: BaseException) -> BaseException:
+    """Over HTTP, fsspec calls any failure a missing file, and keeps the true one as the cause."""
+    cause = error.__cause__
+    is_other = (
+        cause
+        and not isinstance(cause, FileNotFoundError)
+        and getattr(cause, "status", 0) not in (404, 410)
+    )
+    return cause if cause and is_other and isinstance(error, FileNotFoundError) else error
+
+
+def _asked_pause(error: BaseException) -> float:
+    """Return the seconds of a server's Retry-After, which may be a date."""
+    given = (getattr(error, "headers", None) or {}).get("Retry-After", "")
+    date = parsedate_tz(given)
+    if date:
+        return mktime_tz(date) - time.time()
+    return float(given) if given.isdecimal() else 0.0
 
 
 @contextmanager
@@ -67,7 +111,8 @@ def reading(name: str) -> Iterator[None]:
         yield
     except (CatsieveError, MemoryError):
         raise
-    except Exception as error:
+    except Exception as caught:
+        error = _true_cause(caught) if name.startswith("http") else caught
         reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
         if not is_remote(name):
             raise (PassingError if getattr(error, "errno", None) in _PASSING else DataError)(
@@ -78,10 +123,15 @@ def reading(name: str) -> Iterator[None]:
             if _SECRET.search(variable) and len(value) > 3:
                 reason = reason.replace(value, f"${variable}")
         lasting = isinstance(error, FileNotFoundError | ValueError) or _is_denied(error)
-        raise (DataError if lasting else PassingError)(
+        message = (
             f"{name} cannot be read: {reason.rstrip('.')}. "
             "Check the file, and the credentials in the environment."
-        ) from None
+        )
+        if lasting:
+            raise DataError(message) from None
+        passing = PassingError(message)
+        passing.asked_pause = _asked_pause(error)
+        raise passing from None
 
 
 @dataclass(frozen=True)
@@ -107,6 +157,8 @@ class File:
     table: str = ""  # which of the file's tables, from `file.root:tree`
     hats: Hats | None = None
     inode: int = 0  # on this machine, which its links share
+    # By a Delta Lake's log: its value of each column that it does not hold itself.
+    logged: tuple[tuple[str, Any], ...] | None = field(default=None, compare=False)
 
     @classmethod
     def at(cls, path: str) -> "File":
@@ -156,7 +208,7 @@ class Local:
 
 
 @cache
-def _has_no_aws_keys() -> bool:
+def has_no_aws_keys() -> bool:
     """Say whether requests must go unsigned, as a public bucket allows."""
     import botocore.session
     import fsspec
@@ -164,8 +216,20 @@ def _has_no_aws_keys() -> bool:
     return "s3" not in fsspec.config.conf and not botocore.session.get_session().get_credentials()
 
 
-def _is_denied(error: Exception) -> bool:
+def _is_denied(error: BaseException) -> bool:
     return isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
+
+
+_IGNORE_RANGES: set[str] = set()  # the servers that send a whole file, whatever part is asked for
+_NO_ENTRY = re.compile(r"[?#]|(mailto|javascript|tel):|\.\.?$")
+_TABLE_OR_PAGE = re.compile(
+    r"\.(parquet|pq|csv|ecsv|fits|root|h5|gz|crc|html?|css|js|png|gif|ico)$"
+)
+
+
+@lru_cache(maxsize=1)
+def _whole(file: File, system: Any) -> bytes:
+    return system.cat_file(file.path)
 
 
 class Remote:
@@ -174,7 +238,7 @@ class Remote:
 
         scheme = url.partition("://")[0]
         try:
-            public = {"anon": True} if scheme in ("s3", "s3a") and _has_no_aws_keys() else {}
+            public = {"anon": True} if scheme in ("s3", "s3a") and has_no_aws_keys() else {}
             self._system = fsspec.url_to_fs(url, use_listings_cache=False, **public)[0]
         except ImportError as error:
             if scheme in _EXTRAS:
@@ -187,16 +251,7 @@ class Remote:
         try:
             return self._system.info(path)
         except FileNotFoundError as error:
-            # Over HTTP, fsspec says so for any failure, and keeps the true one as the cause.
-            cause = error.__cause__
-            is_other = cause and not isinstance(cause, FileNotFoundError)
-            if (
-                path.startswith("http")
-                and is_other
-                and getattr(cause, "status", 0) not in (404, 410)
-            ):
-                raise cause or error from None
-            raise
+            raise (_true_cause(error) if path.startswith("http") else error) from None
 
     def stat(self, path: str) -> File:
         facts = self._info(path)
@@ -208,15 +263,20 @@ class Remote:
     def open(self, path: str) -> IO[bytes]:
         return self._system.open(path, "rb", block_size=1 << 20)
 
-    def ranges(self, path: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+    def ranges(self, file: File, spans: Sequence[tuple[int, int]]) -> list[bytes]:
         """Return some runs of a file's bytes, asked for all at once."""
+        server = "/".join(file.path.split("/")[:3])
+        if server in _IGNORE_RANGES:
+            whole = _whole(file, self._system)
+            return [whole[start:stop] for start, stop in spans]
         starts = [start for start, _ in spans]
         stops = [stop for _, stop in spans]
-        blocks = self._system.cat_ranges([path] * len(spans), starts, stops) if spans else []
+        blocks = self._system.cat_ranges([file.path] * len(spans), starts, stops) if spans else []
         for at, (block, (start, stop)) in enumerate(zip(blocks, spans, strict=True)):
             if isinstance(block, Exception):
                 raise block
-            if len(block) > stop - start:  # a simple server ignores the range
+            if len(block) > stop - start:
+                _IGNORE_RANGES.add(server)
                 blocks[at] = block[start:stop]
         return blocks
 
@@ -246,11 +306,24 @@ class Remote:
         import fsspec
 
         itself = fsspec.core.strip_protocol(folder).rstrip("/")
-        return {
+        entries = {
             entry["name"].rstrip("/").rpartition("/")[2]: entry["type"] == "directory"
             for entry in self._system.ls(folder, detail=True)
             if entry["name"].rstrip("/") != itself
         }
+        if not folder.startswith("http"):
+            return entries
+        return {
+            name: has_slash or self._is_linked_folder(f"{folder}/{name}")
+            for name, has_slash in entries.items()
+            if not _NO_ENTRY.match(name)
+        }
+
+    def _is_linked_folder(self, path: str) -> bool:
+        """Some servers' links to folders have no final slash. A table's name needs no request."""
+        if _TABLE_OR_PAGE.search(path):
+            return False
+        return self.holds(path) and self.is_folder(path)
 
     def identity(self, path: str) -> object:
         return path

@@ -23,6 +23,7 @@ from catsieve.catalog.files import (
 )
 from catsieve.catalog.formats import IF_ALONE, IF_NAMED, format_of
 from catsieve.catalog.formats.compression import without_compression
+from catsieve.catalog.strays import refuse_strays
 from catsieve.errors import JobError
 
 _WILD = re.compile(r"[*?\[]")
@@ -40,6 +41,8 @@ class _SideFiles:
 def find(
     patterns: Sequence[str], folder: os.PathLike[str], format: str | None = None
 ) -> list[File]:
+    if not patterns:
+        raise JobError("needs a file, a folder, a glob, or a list of them.")
     files: dict[object, File] = {}
     wholes = [absolute(pattern, folder) for pattern in patterns]
     # A remote store is slow to answer, but answers many at once.
@@ -56,29 +59,31 @@ def _matches(
     format: str | None, side_files: _SideFiles, each: Any, pattern: str, whole: str
 ) -> list[tuple[object, File]]:
     """Return the files of one pattern, each with what it shares with its other names."""
-    path, table, search, paths = patiently(partial(_search, whole, format, side_files))
+    path, table, paths = patiently(partial(_search, whole, format, side_files))
     if not paths:
         looking = "" if pattern.startswith(path) else f", looking at {path}"
         raise JobError(f'"{pattern}" matches no catalog file{looking}.')
-    return [
-        (
-            (search.store.identity(file.path), table),
-            replace(file, table=table, hats=search.hats_of(file.path)),
-        )
-        for file in each(File.at, paths)
-    ]
+    store = store_of(path)
+    matched: list[tuple[object, File]] = []
+    for file in each(File.at, paths):
+        hats_facts, logged = paths[file.path]
+        described = replace(file, table=table, hats=hats_facts, logged=logged)
+        matched.append(((store.identity(file.path), table), described))
+    return matched
 
 
 def _search(
     whole: str, format: str | None, side_files: _SideFiles
-) -> tuple[str, str, "_Search", list[str]]:
-    """Return a pattern without any table's name, that name, its search, and the paths found."""
+) -> tuple[str, str, dict[str, tuple[Hats | None, lakes.Logged | None]]]:
+    """Return a pattern without any table's name, that name, and the facts of each path found."""
     with reading(whole):
         path, table = split_table(whole)
         if not table or store_of(whole).holds(whole):
             path, table = whole, ""
         search = _Search(path, format, side_files)
-        return path, table, search, sorted(set(search.paths()), key=_natural)
+        paths = sorted(set(search.paths()), key=_natural)
+        facts = {found: (search.hats_of(found), search.logged.get(found)) for found in paths}
+        return path, table, facts
 
 
 def _natural(path: str) -> tuple[list[str | int], str]:
@@ -102,6 +107,9 @@ class _Search:
         self._written: set[str] = set()  # the folders of `convert` or `apply` that were taken whole
         self._partitions = side_files.partitions
         self._live_files = side_files.live_files
+        self._log_over = cache(self._nearest_log)
+        self._passed_over: list[str] = []
+        self.logged: dict[str, lakes.Logged] = {}
         self._is_result = cache(self._holds_result)
 
     def paths(self) -> list[str]:
@@ -119,8 +127,11 @@ class _Search:
         else:
             reached = list(self._glob())
         kept = [path for path in reached if self._table_of(path) is None or self.hats_of(path)]
-        kept = self._without_copies(self._live(kept))
-        kept = [path for path in kept if format_of(path) or not format_of(path, IF_ALONE)] or kept
+        kept = self._without_copies(self._without_extensions(self._live(kept)))
+        sure = [path for path in kept if format_of(path) or not format_of(path, IF_ALONE)] or kept
+        if not self._format:
+            refuse_strays(pattern, sure, [*self._passed_over, *sorted(set(kept) - set(sure))])
+        kept = sure
         kinds = {kind: path for path in kept if (kind := format_of(path, IF_ALONE))}
         if len(kinds) > 1:
             first, other, *_ = kinds.values()
@@ -138,12 +149,31 @@ class _Search:
 
     def _live(self, paths: list[str]) -> list[str]:
         """Leave out the files that a table's log has replaced."""
-        logs = {folder: self._live_files(folder) for folder in set(map(lakes.table_folder, paths))}
-        return [
-            path
-            for path in paths
-            if (live := logs[lakes.table_folder(path)]) is None or path in live
-        ]
+        kept = []
+        for path in paths:
+            live = self._log_over(lakes.folder_above(path))
+            if live and path in live:
+                self.logged[path] = live[path]
+            if live is None or path in self.logged:
+                kept.append(path)
+        return kept
+
+    def _nearest_log(self, folder: str | None) -> dict[str, lakes.Logged] | None:
+        if folder is None:
+            return None
+        live = self._live_files(folder)
+        return self._log_over(lakes.folder_above(folder)) if live is None else live
+
+    def _without_extensions(self, paths: list[str]) -> list[str]:
+        """Leave out a HATS collection's further tables, if its own rows were reached too."""
+        folders = {path: table.folder for path in paths if (table := self.hats_of(path))}
+        reached = set(folders.values())
+        further = set()
+        for folder in reached if len(reached) > 1 else ():
+            primary = hats.primary_table(folder.rpartition("/")[0])
+            if primary != folder and primary in reached:
+                further.add(folder)
+        return [path for path in paths if folders.get(path) not in further]
 
     def _without_copies(self, paths: list[str]) -> list[str]:
         """Leave out what `convert` or `apply` made from other files that were reached too."""
@@ -175,6 +205,12 @@ class _Search:
             return b'"catsieve_format"' in file.read(100)
 
     def _is_data(self, path: str) -> bool:
+        is_data = self._is_named_as_data(path)
+        if not is_data:
+            self._passed_over.append(path)
+        return is_data
+
+    def _is_named_as_data(self, path: str) -> bool:
         if by_name := format_of(path, IF_ALONE, IF_NAMED if self._format else {}):
             return self._format in (None, by_name)
         name = without_compression(path).rpartition("/")[2]
@@ -232,6 +268,7 @@ class _Search:
             yield from files
             return
         if "_delta_log" in entries:
+            self.logged |= self._live_files(folder) or {}
             yield from self._live_files(folder) or ()
             return
         if lakes.WRITTEN in entries:

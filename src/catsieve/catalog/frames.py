@@ -42,8 +42,8 @@ def saved_frames(header: Mapping[str, Any]) -> dict[str, str]:
 
 def by_name(column: str, stated: str) -> str:
     """Return a column's frame. One in its name, as in RAB1950, overrules the table's."""
-    if re.fullmatch(r"_?(ra|dec?)[_.]?b?1950", column, re.IGNORECASE):
-        return "fk4 B1950"
+    if old := re.fullmatch(r"_?(?:ra|dec?)[_.]?b?(18[0-9]{2}|19[0-7][05])", column, re.IGNORECASE):
+        return f"fk4 B{old[1]}"
     if re.fullmatch(r"_?(l|b|lii|bii|g(al_?)?(l|b|lon|lat))(_?deg)?", column, re.IGNORECASE):
         return GALACTIC
     return "" if re.search("2000|icrs", column, re.IGNORECASE) and "fk" in stated else stated

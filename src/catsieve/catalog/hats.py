@@ -32,7 +32,7 @@ def _properties(folder: str, *names: str) -> dict[str, str]:
     return {}
 
 
-def _primary(folder: str) -> str | None:
+def primary_table(folder: str) -> str | None:
     table = _properties(folder, _COLLECTION).get("hats_primary_table_url")
     return table and posixpath.join(folder, table.removeprefix("./")).rstrip("/")
 
@@ -77,7 +77,7 @@ def partitions(folder: str) -> dict[str, Hats] | None:
 
     Return None if the folder is not HATS at all.
     """
-    primary = _primary(folder)
+    primary = primary_table(folder)
     properties = _properties(primary or folder, *_PROPERTIES)
     if not properties:
         if primary:

@@ -3,51 +3,94 @@
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import unquote
 
-from catsieve.catalog.files import File, is_remote, reading, store_of, without_table
+import pyarrow as pa
+
+from catsieve.catalog.files import (
+    File,
+    has_no_aws_keys,
+    is_remote,
+    reading,
+    store_of,
+    without_table,
+)
+from catsieve.catalog.source import leaves
 from catsieve.errors import DataError, JobError, missing_extra
 
 WRITTEN = "_catsieve.json"
-_PARTITIONS = re.compile(r"(/[^/]+=[^/]*)*/[^/]+$")
 _BEYOND_THE_FILES = {"deletionVectors", "columnMapping"}
 
-
-def table_folder(path: str) -> str:
-    """Return the folder above a file and its Hive partitions."""
-    return _PARTITIONS.sub("", path)
+Logged = tuple[tuple[str, pa.Scalar], ...]
 
 
-def live_files(folder: str) -> set[str] | None:
-    """Return the files of a Delta Lake's latest version, or None if the folder is no such table."""
+def folder_above(path: str) -> str | None:
+    """Return the next folder up that could be a table's, which no Hive partition is."""
+    above = re.sub(r"(/[^/]+=[^/]*)*/[^/]*$", "", path)
+    return None if not above or above.endswith(":/") or above == path else above
+
+
+def live_files(folder: str) -> dict[str, Logged] | None:
+    """Return the files of a Delta Lake's latest version, or None if the folder is no such table.
+
+    With each goes its value of every column, in case it lacks that: its partition's, or else null.
+    """
     store = store_of(folder)
     if store.holds(f"{folder}/.hoodie"):
         raise _unreadable(folder, "a Hudi table")
-    above, _, name = folder.rpartition("/")
-    metadata = f"{above}/metadata"
-    has_metadata = name == "data" and store.holds(metadata) and store.is_folder(metadata)
-    if has_metadata and any(".metadata.json" in entry for entry in store.entries(metadata)):
-        raise _unreadable(above, "an Iceberg table")
+    metadata = f"{folder}/metadata"
+    with suppress(PermissionError):
+        has_metadata = store.holds(metadata) and store.is_folder(metadata)
+        if has_metadata and any(".metadata.json" in entry for entry in store.entries(metadata)):
+            raise _unreadable(folder, "an Iceberg table")
     if not store.holds(f"{folder}/_delta_log"):
         return None
     try:
         from deltalake import DeltaTable
     except ImportError as error:
         raise missing_extra("reading Delta Lake", "delta") from error
-    import pyarrow as pa
 
     with reading(folder):
-        table = DeltaTable(folder)
+        table = DeltaTable(folder, storage_options=_store_options(folder))
         settings = table.metadata().configuration
         features = set(table.protocol().reader_features or ()) & _BEYOND_THE_FILES
         if features or settings.get("delta.columnMapping.mode", "none") != "none":
             raise _unreadable(folder, "a Delta table with deletion vectors or mapped columns")
-        names = pa.table(table.get_add_actions())["path"].to_pylist()
-    return {
-        f"{folder}/{name if store.exists(f'{folder}/{name}') else unquote(name)}" for name in names
-    }
+        actions = pa.table(table.get_add_actions(flatten=True))
+        columns = [
+            leaf for column in pa.schema(table.schema().to_arrow()) for leaf in leaves(column)
+        ]
+        nulls = {column.name: pa.scalar(None, column.type) for column in columns}
+        partitions = table.metadata().partition_columns
+        files = {}
+        for at, name in enumerate(actions["path"].to_pylist()):
+            values = {key: actions[f"partition.{key}"][at] for key in partitions}
+            files[_located(folder, name)] = tuple((nulls | values).items())
+    return files
+
+
+def _located(folder: str, name: str) -> str:
+    """Return the path of a file, which the log has as a relative or an absolute URL."""
+    path = re.sub("^file:/+", "/", name)
+    if not (is_remote(path) or path.startswith("/")):
+        path = f"{folder}/{path}"
+    return path if "%" not in path or store_of(path).exists(path) else unquote(path)
+
+
+def _store_options(folder: str) -> dict[str, str] | None:
+    """deltalake reads the same environment as fsspec, but has other defaults."""
+    if not folder.startswith(("s3://", "s3a://")):
+        return None
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    options = {"aws_region": region}
+    if os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://"):
+        options["aws_allow_http"] = "true"
+    if has_no_aws_keys():
+        options["aws_skip_signature"] = "true"
+    return options
 
 
 def _unreadable(folder: str, kind: str) -> JobError:

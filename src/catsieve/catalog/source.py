@@ -31,6 +31,7 @@ class Source:
     counted: bool = True  # if not, `rows` is an estimate and there are no cuts
     warning: str = ""
     hint: str = ""  # for when a job names a column that is not there
+    beside: Sequence[File] = ()  # other files that its rows or their meaning come from
     heft: int = 1  # how many ordinary files take as long to open
     is_guessed: bool = False  # its types are a sample's, and `read` raises if others differ
 

@@ -76,7 +76,7 @@ class AgreementWork(Work[AgreementRecord]):
 
     @property
     def files(self) -> list[File]:
-        return self._other_catalog.files if self._other_catalog else []
+        return self._other_catalog.dependencies if self._other_catalog else []
 
     def describe(self) -> list[str]:
         return [f"Agreement of {', '.join(self._sample.variables)}"]

@@ -10,11 +10,13 @@ from catsieve.cube.codes import MISSING, UNDECIDED
 from catsieve.expression.sphere import TO_GALACTIC
 from catsieve.expression.values import Values
 
+Frame = Literal["icrs", "galactic"]
+
 
 @dataclass(frozen=True)
 class Sky:
     order: int
-    frame: Literal["icrs", "galactic"] = "icrs"
+    frame: Frame = "icrs"
 
     def __len__(self) -> int:
         return 12 * 4**self.order

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Self
 
 from catsieve.catalog.chunks import Chunk
-from catsieve.catalog.files import File, patiently
+from catsieve.catalog.files import File
 from catsieve.engine.reduction import Reduction
 from catsieve.engine.spool import Spool
 from catsieve.errors import DataError, JobError, RunError
@@ -51,9 +51,6 @@ class Scan:
         return cls(reductions, needed, columns, shared_cut, unseen, staging)
 
     def __call__(self, chunk: Chunk, report: Callable[[int], None]) -> list[Any]:
-        return patiently(lambda: self._once(chunk, report))
-
-    def _once(self, chunk: Chunk, report: Callable[[int], None]) -> list[Any]:
         tallies = [reduction.start(chunk.index) for reduction in self.reductions]
         done = 0
         looked = time.monotonic()

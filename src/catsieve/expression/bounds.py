@@ -1,6 +1,7 @@
 """What the least and the greatest value of each column say about a condition."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 
 from catsieve.expression.sphere import distance_to_box
 from catsieve.expression.tree import Call, Column, Expression, Listed, Literal, Rows, is_made_of
@@ -11,24 +12,33 @@ Bounds = Mapping[str, Values]  # two values each, between which lie all those th
 
 def rules_out(bounds: Bounds, condition: Expression) -> bool:
     """Say whether the condition is surely true for no row, and nor where every value is missing."""
+
+    @cache  # a job's `columns` can use one node a vast number of times
+    def judged(node: Expression) -> bool:
+        return _rules_out(bounds, node, judged)
+
+    return judged(condition)
+
+
+def _rules_out(bounds: Bounds, condition: Expression, judged: Callable[[Expression], bool]) -> bool:
     if not isinstance(condition, Call):
         return False
     name = condition.name
     parts = condition.arguments
     if name in ("AND", "OR"):
-        return (any if name == "AND" else all)(rules_out(bounds, part) for part in parts)
+        return (any if name == "AND" else all)(map(judged, parts))
     if isinstance(condition, Listed):
         ends = bounds.get(parts[0].name) if isinstance(parts[0], Column) else None
         return (
             ends is not None and ends.kind == "i" and not condition.has_between(*ends.data.tolist())
         )
     if name == "IN":
-        return all(rules_out(bounds, Call("=", parts[0], option)) for option in parts[1:])
+        return all(judged(Call("=", parts[0], option)) for option in parts[1:])
     if name == "=":
         for test, other in (parts, parts[::-1]):  # ADQL's `1 = CONTAINS(...)`
-            if isinstance(other, Literal) and other.value == 1 and rules_out(bounds, test):
+            if isinstance(other, Literal) and other.value == 1 and judged(test):
                 return True
-        return any(rules_out(bounds, Call(side, *parts)) for side in ("<=", ">="))
+        return any(judged(Call(side, *parts)) for side in ("<=", ">="))
     if name not in ("<", "<=", ">", ">="):
         return False
     if name in ("<", "<=") and _is_beyond_cone(bounds, *parts):

@@ -113,10 +113,23 @@ def _to_digits(halves: int, x: Values, digits: Values | None = None) -> Values:
         (data,) = _integers(x)
         unit = 10**-places
         return Values(np.sign(data) * ((np.abs(data) + unit * halves // 4) // unit * unit), x.valid)
+    stored = np.asarray(x.data)
+    sizes = np.abs(stored)
     scale = 10.0 ** abs(places)
-    fraction, whole = np.modf(x.floats() * scale if places >= 0 else x.floats() / scale)
-    kept = whole + np.trunc(halves * fraction)
-    return Values(kept / scale if places >= 0 else kept * scale)
+
+    def decimal(count: Any) -> Any:
+        """Return so many of the last digit's units, as the column's own type would hold that."""
+        return np.asarray(count / scale if places >= 0 else count * scale).astype(stored.dtype)
+
+    # 0.29 is stored a little below 0.29, so each value is compared with the stored form of a
+    # border.
+    with np.errstate(over="ignore", invalid="ignore"):
+        count = np.floor(sizes.astype(np.float64) * 10.0**places)
+        count = count + (decimal(count + 1) <= sizes) - (decimal(count) > sizes)
+        if halves:
+            count = count + ((decimal(count + 0.5) <= sizes) & (decimal(count) != sizes))
+        has_such_digits = count < 2 ** np.finfo(stored.dtype).nmant
+        return Values(np.where(has_such_digits, np.copysign(decimal(count), stored), stored)[()])
 
 
 def _refuse_mixed(arguments: list[Values]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from catsieve.arrays import Bools, Floats, Ints
 from catsieve.cube.runs import DEEPEST, Runs
-from catsieve.cube.sky import Sky
+from catsieve.cube.sky import Frame, Sky
 from catsieve.expression.sphere import TO_GALACTIC, chord, vectors
 
 _BASE_PIXEL_DEGREES = 58.6  # the side of a pixel of order 0
@@ -102,27 +102,32 @@ class Circles(Footprint):
 
 
 class Moc(Footprint):
-    """Pixels in ICRS."""
+    """Pixels in one frame."""
 
-    def __init__(self, pixels: Runs) -> None:
+    def __init__(self, pixels: Runs, frame: Frame = "icrs") -> None:
         super().__init__()
         self.pixels = pixels
+        self.frame = frame
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Moc) and np.array_equal(self.pixels.bounds, other.pixels.bounds)
+        if not isinstance(other, Moc):
+            return False
+        return self.frame == other.frame and np.array_equal(self.pixels.bounds, other.pixels.bounds)
 
     def __hash__(self) -> int:
         return len(self.pixels.bounds)
 
     def excludes(self, ra: Floats, dec: Floats) -> Bools:
-        pixels = Sky(DEEPEST).from_icrs(ra, dec)
+        pixels = Sky(DEEPEST, self.frame).from_icrs(ra, dec)
         return (pixels >= 0) & ~self.pixels.hold(pixels)
 
     def _drawn(self, frame: str) -> Runs:
-        return self.pixels if frame == "icrs" else turned(self.pixels, TO_GALACTIC)
+        if frame == self.frame:
+            return self.pixels
+        return turned(self.pixels, TO_GALACTIC if self.frame == "icrs" else TO_GALACTIC.T)
 
     def to_bytes(self) -> bytes:
-        return _packed(centres=np.empty((0, 3)), radius=0, bounds=self.pixels.bounds)
+        return _packed(bounds=self.pixels.bounds, frame=self.frame)
 
 
 def turned(runs: Runs, rotation: Floats) -> Runs:
@@ -172,5 +177,7 @@ def _packed(**arrays: Any) -> bytes:
 def footprint_from(data: bytes) -> Footprint:
     with np.load(io.BytesIO(data)) as file:
         if len(file["bounds"]):
-            return Moc(Runs(file["bounds"]))
+            return Moc(
+                Runs(file["bounds"]), "galactic" if file.get("frame") == "galactic" else "icrs"
+            )
         return Circles(file["centres"], file["radius"])

@@ -16,7 +16,7 @@ from catsieve.join.by_position import ByPosition
 from catsieve.join.joins import Joins, files_of, prepare
 from catsieve.join.record import JoinRecord, TableAccount
 from catsieve.join.spec import JoinSection
-from catsieve.text import aligned
+from catsieve.text import aligned, plural
 
 _MANY_BY_CHANCE = 0.05  # of the rows used
 
@@ -54,6 +54,11 @@ class JoinWork(Work[JoinRecord]):
             for table, meeting in meetings.items():
                 accounts[table.name] = table.account(run.staging, totals[meeting])
             for name, account in accounts.items():
+                if account.catalog_missing:
+                    run.warnings.append(
+                        f"{account.catalog_missing:,} rows of the catalog have no position, and so "
+                        f'count as not found in "{name}". Give them one, or cut them with `where`.'
+                    )
                 if not account.used:
                     run.warnings.append(f'no row of "{name}" matches the catalog.')
                 elif (account.chance or 0) > _MANY_BY_CHANCE * account.used:
@@ -95,7 +100,16 @@ class JoinAnalysis(Analysis[Any, JoinRecord]):
         for name, rows in stored.record.root.items():
             counts = (f"{n:,}" for n in (rows.read, rows.cut, rows.unmatched, rows.lost, rows.used))
             table.append([name, *counts, "-" if rows.chance is None else f"≤ {rows.chance:,.1f}"])
-        return ["Rows of the joined tables", *aligned(table)]
+        lines = ["Rows of the joined tables", *aligned(table)]
+        for name, rows in stored.record.root.items():
+            if rows.missing or rows.catalog_missing:
+                key = "an id" if rows.radius is None else "a position"
+                counts_by_table = {name: rows.missing, "the catalog": rows.catalog_missing}
+                said = [
+                    f"{plural(n, 'row')} of {whose}" for whose, n in counts_by_table.items() if n
+                ]
+                lines.append(f"  Missing {key}: {' and '.join(said)}")
+        return lines
 
     def page(self, stored: _Stored, subsample: str | None) -> Page:
         accounts = stored.record.root.items()

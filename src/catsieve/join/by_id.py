@@ -2,15 +2,18 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from catsieve.analysis.base import Run
-from catsieve.arrays import Ints
+from catsieve.arrays import Bools, Ints
 from catsieve.binding.binder import Binder, refuse_padded
 from catsieve.binding.ids import IdCheck, comparable
 from catsieve.engine.reduction import Partial, Reduction, Tally
+from catsieve.errors import JobError
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import from_arrow
 from catsieve.join.columns import Match
@@ -38,11 +41,17 @@ class ById(SecondTable):
     def own_expressions(self) -> list[Expression]:
         return [self.match]
 
+    def _ids(self, rows: Rows) -> tuple[NDArray[Any], Bools]:
+        try:
+            return comparable(rows[self._id], rows.length)
+        except JobError as error:
+            raise self._error(f"in {rows.file}, {error}") from error
+
     def prepare(self, run: Run, used: Set[Expression]) -> None:
-        loaded = self._load(used, [self._id], lambda rows: comparable(rows[self._id], rows.length))
+        loaded = self._load(used, [self._id], self._ids)
         ids, present = loaded.keys
         order = np.flatnonzero(present)
-        order = order[np.lexsort((-loaded.best[order], ids[order]))]
+        order = order[np.lexsort((loaded.costs[order], ids[order]))]
         is_first = firsts(ids[order])
         if not self._best:
             self._refuse_differing(loaded, order, np.flatnonzero(~is_first))
@@ -75,6 +84,7 @@ class ById(SecondTable):
             read=read,
             cut=read - kept,
             unmatched=kept - matched,
+            missing=kept - int(rows_by_id.sum()),
             lost=matched - used,
             used=used,
         )

@@ -1,32 +1,25 @@
 """A job's second tables, each of which can be joined to any catalog that the job reads."""
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Protocol
 
 from catsieve.analysis.base import Run
 from catsieve.binding.binder import Binder
 from catsieve.binding.positions import Position, bind_position
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
+from catsieve.catalog.frames import GALACTIC
 from catsieve.expression.tree import Expression, nodes_of
 from catsieve.join.by_id import ById
 from catsieve.join.by_position import ByPosition
 from catsieve.join.spec import TableSection
 from catsieve.join.table import SecondTable
-
-
-class SkyColumns(Protocol):
-    """The part of a job that says where a row is."""
-
-    @property
-    def unit(self) -> str | None: ...
-
-    def coordinates(self, usual: Mapping[str, str]) -> dict[str, str]: ...
+from catsieve.spec.positions import USUAL_POSITION, PositionSection
 
 
 class Joins:
-    def __init__(self, sections: Mapping[str, TableSection], sky: SkyColumns | None) -> None:
+    def __init__(self, sections: Mapping[str, TableSection], sky: PositionSection | None) -> None:
         self._sections = sections
         self._sky = sky
         self._tables: dict[tuple[str, Catalog], SecondTable] = {}
@@ -55,13 +48,20 @@ class Joins:
     def _own_position(self, name: str, parent: Binder) -> Position:
         """Return the catalog's positions: those of `match`, else the sky's, else its usual ones."""
         keys = ("join", name)
-        if match := self._sections[name].match:
-            return bind_position(parent, dict(zip(("ra", "dec"), match, strict=True)), keys)
+        section = self._sections[name]
+        if section.match:
+            position = bind_position(
+                parent, dict(zip(("ra", "dec"), section.match, strict=True)), keys, None, None
+            )
+            functions = [getattr(angle, "name", "") for angle in position.expressions]
+            # Beside a table in l and b, these can only be meant as l and b.
+            is_galactic = section.l and functions == ["gal_l", "gal_b"]
+            return replace(position, frame=GALACTIC) if is_galactic else position
         hats = parent.catalog.hats
-        usual = {"ra": hats.ra, "dec": hats.dec} if hats else {"ra": "ra", "dec": "dec"}
+        usual = {"ra": hats.ra, "dec": hats.dec} if hats else USUAL_POSITION
         if self._sky:
             return bind_position(parent, self._sky.coordinates(usual), keys, self._sky.unit)
-        return bind_position(parent, usual, keys)
+        return bind_position(parent, usual, keys, None, None)
 
     def used_in(self, expressions: Iterable[Expression | None]) -> list[SecondTable]:
         nodes = nodes_of(expressions)

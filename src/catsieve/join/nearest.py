@@ -1,4 +1,4 @@
-"""The pass that finds each table row's nearest catalog row.
+"""The pass that finds each table row's nearest catalog rows, or with `reuse` the reverse.
 
 The table is sorted by HEALPix pixel, so a block of the catalog loads only the part that it can
 reach. Only catalog rows in a small pixel beside one of those go into a k-d tree.
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from catsieve.arrays import Floats, Ints
 from catsieve.binding.positions import Position
@@ -19,8 +20,13 @@ from catsieve.expression.tree import Expression, Rows
 from catsieve.join.columns import Prepared
 from catsieve.storage.staging import Staging
 
-NEAR = np.dtype([("row", "i8"), ("key", "i8"), ("first", "f8"), ("second", "f8")])
+# A table row and a catalog row, their chord, the `spots` of the latter, and whether the table row
+# has a catalog row at another spot within the radius.
+NEAR = np.dtype(
+    [("row", "i8"), ("key", "i8"), ("chord", "f8"), ("spot", "u8"), ("is_crowded", "?")]
+)
 
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 _BLOCK_ROWS = 1 << 19
 # The highest orders of the two kinds of pixel.
 _COARSE = 9
@@ -30,6 +36,17 @@ _FINE = 17
 def fine_order(radius: float) -> int:
     """Return an order at which all within the radius of a pixel is in it or in a neighbour."""
     return min(int(math.log2(math.sqrt(SKY_DEGREES / 12) / (3 * radius))), _FINE)
+
+
+def spots(ra: Floats, dec: Floats) -> NDArray[np.uint64]:
+    """Return a hash of each position."""
+    first, second = ((angles + 0.0).view(np.uint64) for angles in (ra % 360, dec))
+    first = first * _ODD
+    return (first ^ first >> np.uint64(32)) * _ODD + second
+
+
+def _joined_ranges(starts: Ints, sizes: Ints) -> Ints:
+    return np.repeat(starts + sizes - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
 
 
 def _distinct(pixels: Ints) -> Ints:
@@ -46,7 +63,9 @@ def _with_neighbours(pixels: Ints, order: int) -> Ints:
 
 @dataclass(frozen=True)
 class Neighbours(Partial):
-    files: list[str]  # each an array of `NEAR`: a table row, and the chords to its two nearest
+    files: list[str]  # each an array of `NEAR`
+    pairs: int
+    missing: int  # catalog rows with no position
     crowding: float  # the catalog's rows in a square degree about each table row, summed
 
 
@@ -54,6 +73,7 @@ class Neighbours(Partial):
 class Nearest(Reduction[Neighbours]):
     position: Position  # the catalog's
     radius: float
+    reuse: bool
     prepared: Prepared
     staging: Staging
 
@@ -75,7 +95,12 @@ class Nearest(Reduction[Neighbours]):
         return _Search(self, chunk)
 
     def merge(self, left: Neighbours, right: Neighbours) -> Neighbours:
-        return Neighbours(left.files + right.files, left.crowding + right.crowding)
+        return Neighbours(
+            left.files + right.files,
+            left.pairs + right.pairs,
+            left.missing + right.missing,
+            left.crowding + right.crowding,
+        )
 
     def files(self, sums: Neighbours) -> list[str]:
         return sums.files
@@ -86,6 +111,7 @@ class _Search:
         self._nearest = nearest
         self._chunk = chunk
         self._crowding = 0.0
+        self._missing = 0
         self._order = fine_order(nearest.radius)
         self._waiting: list[tuple[Floats, Floats, Ints]] = []
         self._found: list[Any] = [np.empty(0, NEAR)]
@@ -97,12 +123,11 @@ class _Search:
             self._search()
 
     def _search(self) -> None:
-        from scipy.spatial import KDTree
-
         nearest = self._nearest
         ra, dec, keys = map(np.concatenate, zip(*self._waiting, strict=True))
         self._waiting = []
         pixels = Sky(self._order).from_icrs(ra, dec)
+        self._missing += int(np.count_nonzero(pixels < 0))
         table_pixels = nearest.prepared.array("pixels")
         shift = 2 * (self._order - nearest.coarse)
         counts = np.bincount(pixels[pixels >= 0] >> shift)
@@ -110,26 +135,62 @@ class _Search:
         reached = _with_neighbours(occupied, nearest.coarse)
         starts, stops = (np.searchsorted(table_pixels, (reached + end) << shift) for end in (0, 1))
         sizes = stops - starts
-        if not len(
-            candidates := np.repeat(stops - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
-        ):
+        candidates = _joined_ranges(starts, sizes)
+        if not len(candidates):
             return
         inside = reached < len(counts)
         self._crowding += np.sum(sizes[inside] * counts[reached[inside]]) / nearest.coarse_area
 
         beside = _with_neighbours(_distinct(table_pixels[candidates]), self._order)
         near = beside[np.minimum(np.searchsorted(beside, pixels), len(beside) - 1)] == pixels
-        tree = KDTree(vectors(ra[near], dec[near]).T, compact_nodes=False, balanced_tree=False)
-        most = chord(nearest.radius) * (1 + 1e-12)
-        chords, places = tree.query(nearest.prepared.array("vectors")[candidates], 2, 0, 2, most)
-        has = np.isfinite(chords[:, 0])
-        columns = [candidates[has], keys[near][places[has, 0]], *chords[has].T]
-        self._found.append(np.rec.fromarrays(columns, NEAR))
+        search = self._nearest_in_table if nearest.reuse else self._nearest_in_catalog
+        self._found.append(
+            np.rec.fromarrays(search(candidates, ra[near], dec[near], keys[near]), NEAR)
+        )
+
+    def _query(self, among: Floats, points: Floats) -> tuple[Floats, Ints]:
+        """Return the chords to each point's two nearest within the radius, and which those are."""
+        from scipy.spatial import KDTree
+
+        tree = KDTree(among, compact_nodes=False, balanced_tree=False)
+        return tree.query(points, 2, distance_upper_bound=chord(self._nearest.radius) * (1 + 1e-12))
+
+    def _nearest_in_catalog(
+        self, candidates: Ints, ra: Floats, dec: Floats, keys: Ints
+    ) -> list[Any]:
+        # Rows at one position are one candidate, and all get its match.
+        marks = spots(ra, dec)
+        by_spot = np.argsort(marks)
+        _, starts, sizes = np.unique(marks[by_spot], return_index=True, return_counts=True)
+        directions = vectors(ra[by_spot[starts]], dec[by_spot[starts]]).T
+        chords, places = self._query(
+            directions, self._nearest.prepared.array("vectors")[candidates]
+        )
+        matched = np.flatnonzero(np.isfinite(chords[:, 0]))
+        spot = places[matched, 0]
+        theirs = np.repeat(matched, sizes[spot])
+        ours = by_spot[_joined_ranges(starts[spot], sizes[spot])]
+        return [
+            candidates[theirs],
+            keys[ours],
+            chords[theirs, 0],
+            marks[ours],
+            np.isfinite(chords[theirs, 1]),
+        ]
+
+    def _nearest_in_table(self, candidates: Ints, ra: Floats, dec: Floats, keys: Ints) -> list[Any]:
+        chords, places = self._query(
+            self._nearest.prepared.array("vectors")[candidates], vectors(ra, dec).T
+        )
+        ours = np.flatnonzero(np.isfinite(chords[:, 0]))
+        unused = np.zeros(len(ours), np.bool_)
+        return [candidates[places[ours, 0]], keys[ours], chords[ours, 0], unused, unused]
 
     def finish(self) -> Neighbours:
         if self._waiting:
             self._search()
         staging = self._nearest.staging
         path = self._nearest.prepared.path(f"near{self._chunk}")
-        staging.save(path, np.concatenate(self._found))
-        return Neighbours([staging.name_of(path)], float(self._crowding))
+        found = np.concatenate(self._found)
+        staging.save(path, found)
+        return Neighbours([staging.name_of(path)], len(found), self._missing, float(self._crowding))

@@ -14,6 +14,8 @@ class TableAccount(Record):
     unmatched: int
     lost: int  # to a nearer or better row
     used: int
+    missing: int = 0  # of the unmatched ones, those with no id or position
+    catalog_missing: int = 0  # the catalog's own rows with no position
     chance: float | None = None  # this and the rest are for a join by position
     radius: float | None = None  # in arcseconds
     separations: list[int] | None = None  # of the used rows, in equal bins up to the radius

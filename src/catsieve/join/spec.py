@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, PlainSerializer, PlainValidator, RootModel
 
 from catsieve.catalog import memory
-from catsieve.spec.base import Angle, Name, Section, Sql, Texts, listed, problem
+from catsieve.spec.base import Angle, Name, Sql, Texts, listed, problem
+from catsieve.spec.positions import PositionSection
 from catsieve.spec.read import ReadSection
 
 
@@ -20,22 +21,25 @@ def _recorded(table: Any) -> Any:
     return table if isinstance(table, tuple) else memory.NAME
 
 
-class TableSection(Section):
+class TableSection(PositionSection):
     catalog: Annotated[Any, PlainValidator(_table, str | list[str]), PlainSerializer(_recorded)]
     read: ReadSection | None = None
     where: Sql | None = None
     best: Sql | None = None
-    column: str | None = None  # by id
-    ra: Sql | None = None  # this and the next two are for a join by position
-    dec: Sql | None = None
-    within: Angle | None = None
+    column: str | None = None  # for a join by id
+    within: Angle | None = None  # for a join by position
+    reuse: bool | None = None
     match: Texts | None = None  # the catalog's id, or its two coordinates
 
     def check(self) -> None:
-        if (self.column is None) == (self.within is None) or (
-            self.column and (self.ra or self.dec)
-        ):
+        super().check()
+        has_position = self.within or self.ra or self.dec or self.l or self.unit
+        if not (self.column or self.within) or (self.column and has_position):
             raise problem("needs either `column`, to join by id, or `within`, to join by position.")
+        if self.column and self.reuse is False:
+            raise problem(
+                "cannot be false: a table row serves every catalog row of its id.", "reuse"
+            )
         if self.match and len(self.match) != (1 if self.column else 2):
             raise problem("is one id, or two coordinates as in [ra, dec].", "match")
 

@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 from catsieve.analysis.base import Run
-from catsieve.arrays import Floats
 from catsieve.binding.binder import Binder
 from catsieve.binding.columns import ColumnSource
 from catsieve.catalog import memory
@@ -35,11 +34,11 @@ class Loaded:
 
     read: int
     keys: list[Any]  # the ids and which are present, or the two coordinates
-    best: Floats
+    costs: Any  # the less, the better by `best`
     columns: dict[str, pa.Array]  # those that the job uses
 
     def __len__(self) -> int:
-        return len(self.best)
+        return len(self.costs)
 
 
 class SecondTable(ABC):
@@ -57,7 +56,7 @@ class SecondTable(ABC):
         self._document = binder.document
         if isinstance(section.catalog, tuple):
             catalog = binder.find(section.catalog, section.read, (*self.keys, "catalog"))
-            self.files = catalog.files
+            self.files = catalog.dependencies
             self.patterns = [absolute(path, binder.document.folder) for path in section.catalog]
         else:
             path = Path(mkdtemp(prefix="catsieve-"), f"{name}.parquet")
@@ -69,6 +68,9 @@ class SecondTable(ABC):
         self._refuse_large(catalog.rows if catalog.counted else 0)
         self._where = self.table.where(section.where, (*self.keys, "where"))
         self._best = self.table.weight(section.best, (*self.keys, "best"))
+        blanks = catalog.blanks(self._best.columns) if self._best else ()
+        types = {getattr(rows[self._best].data, "dtype", None) for rows in blanks if self._best}
+        self._best_is_whole = types in ({np.dtype(np.int64)}, {np.dtype(np.uint64)})
         # Its expressions, each with where it is stored. The job's names for them are `_meanings`.
         self.columns: dict[Expression, ColumnSource | None] = {}
         self._meanings: dict[str, Expression | JobError] = {}
@@ -131,27 +133,34 @@ class SecondTable(ABC):
         names = {*columns_of([*needs, self._where, self._best]), *(kept.name for kept in fields)}
         read = 0
         keys = []
-        best = []
+        costs = []
         batches = []
         for chunk in self.table.catalog.chunks:
             for rows in chunk.batches(sorted(names)):
                 self._refuse_large(read := read + rows.length)
                 passes = rows.true(self._where) if self._where else np.ones(rows.length, np.bool_)
                 keys.append([column[passes] for column in keys_of(rows)])
-                best.append(
-                    rows.floats(self._best)[passes] if self._best else np.zeros(passes.sum())
-                )
+                costs.append(self._costs(rows)[passes])
                 arrays: Any = rows.arrays
                 batches.append([arrays[f.name].filter(passes).cast(f.type) for f in fields])
-        if not sum(map(len, best)):
+        if not sum(map(len, costs)):
             raise self._error(f"of its {read:,} rows, none passes its `where`.")
         by_column = map(pa.concat_arrays, zip(*batches, strict=True))
         return Loaded(
             read,
             [np.concatenate(column) for column in zip(*keys, strict=True)],
-            np.nan_to_num(np.concatenate(best), nan=-np.inf),
+            np.concatenate(costs),
             dict(zip((kept.name for kept in fields), by_column, strict=True)),
         )
+
+    def _costs(self, rows: Rows) -> Any:
+        """Return the reverse of `best`, in which integers stay exact and a missing one is worst."""
+        if self._best is None:
+            return np.zeros(rows.length, np.int8)
+        best = rows[self._best]
+        if self._best_is_whole:
+            return np.where(best.present(), ~best.data, np.iinfo(best.data.dtype).max)
+        return np.where(best.present(), -rows.floats(self._best), np.inf)
 
     def _store(self, staging: Staging, keys: Any, columns: dict[str, pa.Array]) -> None:
         staging.save(self.prepared.path("keys"), keys)

@@ -1,65 +1,56 @@
-"""Reading a job's footprint: circular fields, or a MOC."""
+"""Reading a job's footprint: circular fields, or a mask."""
 
 import numpy as np
 
-from catsieve.arrays import Ints
-from catsieve.binding.binder import Binder
+from catsieve.arrays import Floats
+from catsieve.binding.binder import Binder, number
 from catsieve.binding.positions import bind_position
-from catsieve.catalog.files import File, absolute, reading
-from catsieve.catalog.formats.compression import unpacked
-from catsieve.cube.runs import Runs
+from catsieve.binding.sky_functions import in_degrees
+from catsieve.catalog.files import File, absolute
 from catsieve.errors import JobError
 from catsieve.expression.sphere import vectors
-from catsieve.expression.tree import columns_of
-from catsieve.functions.footprint import Circles, Footprint, Moc
-from catsieve.selection.spec import FieldsSection
-from catsieve.spec.base import degrees_in
+from catsieve.expression.tree import Expression, Literal, columns_of
+from catsieve.functions.footprint import Circles, Footprint
+from catsieve.selection.masks import read_mask
+from catsieve.selection.spec import FieldsSection, MapSection
+from catsieve.spec.base import LEAST_DEGREES, degrees_in, is_number_with_unit
 
 _KEYS = ("selection", "sky", "footprint")
-_DEEPEST = 29
 
 
-def bind_footprint(binder: Binder, given: str | FieldsSection) -> tuple[Footprint, list[File]]:
+def bind_footprint(
+    binder: Binder, given: str | MapSection | FieldsSection
+) -> tuple[Footprint, list[File]]:
     """Read a job's footprint, and return it with its files."""
-    if isinstance(given, str):
-        with binder.document.at(*_KEYS):
-            file = File.at(absolute(given, binder.document.folder))
-            return Moc(Runs(_moc_bounds(file))), [file]
+    if isinstance(given, FieldsSection):
+        return _fields(binder, given)
+    section = MapSection(map=given) if isinstance(given, str) else given
+    with binder.document.at(*_KEYS):
+        file = File.at(absolute(section.map, binder.document.folder))
+        return read_mask(file, section.frame), [file]
+
+
+def _fields(binder: Binder, given: FieldsSection) -> tuple[Footprint, list[File]]:
     catalog = binder.find(given.fields, given.read, (*_KEYS, "fields"))
-    texts = {"ra": given.ra, "dec": given.dec}
-    position = bind_position(Binder(binder.document, catalog, {}), texts, _KEYS)
-    batches = (
-        rows for chunk in catalog.chunks for rows in chunk.batches(columns_of(position.expressions))
-    )
-    centres = np.hstack([np.empty((3, 0)), *(vectors(*position.icrs(rows)) for rows in batches)]).T
-    if not len(centres) or not np.isfinite(centres).all():
-        raise JobError(f"{binder.document.place(*_KEYS, named=True)}: a field has no position.")
-    return Circles(centres, degrees_in(given.radius)), catalog.files
+    table = Binder(binder.document, catalog, {})
+    position = bind_position(table, given.coordinates(), _KEYS, given.unit, "footprint")
+    radius = _radius(table, given.radius)
+    parts: list[Floats] = [np.empty((4, 0))]
+    for chunk in catalog.chunks:
+        for rows in chunk.batches(columns_of([*position.expressions, radius])):
+            parts.append(np.vstack([vectors(*position.icrs(rows)), rows.floats(radius)]))
+    *centres, radii = np.hstack(parts)
+    with binder.document.at(*_KEYS):
+        if not len(radii) or not np.isfinite(centres).all():
+            raise JobError("a field has no position.")
+        if not np.all((radii >= LEAST_DEGREES) & (radii <= 180)):
+            raise JobError("a field has no radius above 0 and up to 180 deg.")
+    return Circles(np.transpose(centres), radii), catalog.dependencies
 
 
-def _moc_bounds(file: File) -> Ints:
-    from astropy.io import fits
-
-    with (
-        reading(file.path),
-        unpacked(file, seekable=True) as stream,
-        fits.open(stream, memmap=False) as units,
-    ):
-        header = units[1].header
-        numbers = np.array(units[1].data.field(0), np.int64)
-        is_spatial = header.get("COORDSYS", "C") == "C" and header.get("MOCDIM", "SPACE") == "SPACE"
-        if header.get("ORDERING") not in ("NUNIQ", "RANGE") or not is_spatial or not len(numbers):
-            raise JobError(
-                f"{file.path} is no MOC of the sky in ICRS. For a table of fields, write "
-                "`footprint: {fields: FILE, radius: 1 deg}`."
-            )
-    if header["ORDERING"] == "RANGE":
-        return numbers
-    orders = np.searchsorted(4 << 2 * np.arange(_DEEPEST + 1), numbers, "right") - 1
-    pixels = numbers - (4 << 2 * orders)
-    shifts = 2 * (_DEEPEST - orders)
-    order = np.argsort(starts := pixels << shifts)
-    starts = starts[order]
-    stops = np.maximum.accumulate(((pixels + 1) << shifts)[order])
-    is_new = np.append(True, starts[1:] > stops[:-1])
-    return np.column_stack([starts[is_new], stops[np.roll(is_new, -1)]]).ravel()
+def _radius(table: Binder, text: str) -> Expression:
+    if is_number_with_unit(text):
+        return Literal(degrees_in(text))
+    column = table.expression(text, (*_KEYS, "radius"), number)
+    with table.document.at(*_KEYS, "radius"):
+        return in_degrees(table.source, [column])[0]

@@ -1,10 +1,9 @@
 """The `selection` section: the grid, the subsamples and the prior."""
 
 import math
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from catsieve.cube.grid import Grid, refuse_large
 from catsieve.cube.sky import Sky
@@ -13,16 +12,18 @@ from catsieve.functions.spec import RESERVED_NAMES, Prior
 from catsieve.selection.columns import WEIGHT_SUMS
 from catsieve.spec.axis import AxisSection
 from catsieve.spec.base import (
-    Angle,
     Name,
     Section,
     Sql,
     Texts,
     Whole,
     by_type,
+    degrees_in,
+    is_number_with_unit,
     lowered,
     problem,
 )
+from catsieve.spec.positions import PositionSection
 from catsieve.spec.read import ReadSection
 
 # A table of results has these columns.
@@ -33,46 +34,56 @@ DEFAULT_PRIOR = "hierarchical"
 NO_POSTERIOR = "weighted rows are not binomial trials, and a Beta posterior on them is too narrow."
 
 
-class FieldsSection(Section):
+class FieldsSection(PositionSection):
     fields: Texts
-    radius: Angle
-    ra: Sql = "ra"
-    dec: Sql = "dec"
+    radius: Sql  # an angle, or an expression in the table's columns
     read: ReadSection | None = None
+
+    def check(self) -> None:
+        super().check()
+        if is_number_with_unit(self.radius):
+            try:
+                degrees_in(self.radius)
+            except ValueError as error:
+                raise problem(str(error), "radius") from None
+
+
+Frame = Annotated[Literal["icrs", "galactic"], BeforeValidator(lowered)]
+
+
+class MapSection(Section):
+    map: str
+    frame: Frame | None = None
+
+
+def _form_of_footprint(given: Any) -> str:
+    if isinstance(given, MapSection) or (isinstance(given, dict) and "map" in given):
+        return "mask"
+    return "circles" if isinstance(given, dict | FieldsSection) else "MOC"
 
 
 FootprintSection = Annotated[
-    Annotated[str, Tag("MOC")] | Annotated[FieldsSection, Tag("circles")],
-    by_type(dict | FieldsSection, "circles", otherwise="MOC"),
+    Annotated[str, Tag("MOC")]
+    | Annotated[MapSection, Tag("mask")]
+    | Annotated[FieldsSection, Tag("circles")],
+    Discriminator(_form_of_footprint),
 ]
 
 
-class SkySection(Section):
+class SkySection(PositionSection):
     order: Annotated[Whole, Field(ge=0, le=29)]
-    frame: Annotated[Literal["icrs", "galactic"], BeforeValidator(lowered)] = "icrs"
-    ra: Sql | None = None
-    dec: Sql | None = None
-    l: Sql | None = None  # noqa: E741
-    b: Sql | None = None
-    unit: Annotated[Literal["deg", "rad", "hour"], BeforeValidator(lowered)] | None = None
+    frame: Frame = "icrs"
     source_id: Sql | None = None
     footprint: FootprintSection | None = None
 
-    def coordinates(self, usual: Mapping[str, str]) -> dict[str, str]:
-        """Return the text of each coordinate by its key, given the usual `ra` and `dec`."""
-        if self.l and self.b:
-            return {"l": self.l, "b": self.b}
-        return {"ra": self.ra or usual["ra"], "dec": self.dec or usual["dec"]}
-
     def check(self) -> None:
-        if (self.l or self.b) and (
-            not (self.l and self.b) or self.ra or self.dec or self.source_id
-        ):
-            raise problem("Galactic positions need both `l` and `b`, and no other position.", "l")
+        super().check()
         if self.source_id is None:
             return
-        if self.ra or self.dec:
-            raise problem("give either `source_id`, or `ra` and `dec`.", "source_id")
+        if self.ra or self.dec or self.l:
+            raise problem(
+                "give either `source_id`, or a position, and no other position.", "source_id"
+            )
         if self.footprint:
             raise problem("a footprint needs positions. Give `ra` and `dec`.", "source_id")
         if self.frame != "icrs":

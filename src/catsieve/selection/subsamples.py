@@ -103,7 +103,7 @@ class IdList(Subsample):
 
     @property
     def files(self) -> Sequence[File]:
-        return self.catalog.files
+        return self.catalog.dependencies
 
     def prepared(self, staging: Staging) -> "SortedIds":
         """Sort the list once, and leave it where the workers can map it from disk."""

@@ -101,6 +101,14 @@ def _name(value: str) -> str:
     return value
 
 
+LEAST_DEGREES = 1e-10  # below which a position's own rounding would matter
+
+
+def is_number_with_unit(text: str) -> bool:
+    """Say whether a text is meant as a quantity, and not as an expression."""
+    return bool(re.fullmatch(r"\s*[-+]?[0-9.]+(e[-+]?[0-9]+)?\s*[^-+*/]*", text, re.IGNORECASE))
+
+
 def degrees_in(angle: str) -> float:
     """Return the degrees in a text such as "1 arcsec"."""
     from astropy.units import Quantity
@@ -111,8 +119,8 @@ def degrees_in(angle: str) -> float:
         raise problem(
             f'needs an angle with its unit, such as "1 arcsec", but got {angle}.'
         ) from None
-    if not 0 < degrees <= 180:
-        raise problem(f"needs an angle above 0 and up to 180 deg, but got {angle}.")
+    if not LEAST_DEGREES <= degrees <= 180:
+        raise problem(f"needs an angle above 0, from 1e-10 and up to 180 deg, but got {angle}.")
     return degrees
 
 

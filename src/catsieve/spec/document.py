@@ -101,6 +101,8 @@ class Document:
                 f"{MAX_VALUES:,} values and {MAX_NESTING} levels."
             )
         match node:
+            case dict() if keys[:1] == ("join",) and keys[2:] == ("catalog",):
+                return node  # a table in memory, whose columns keep their types and units
             case Mapping():
                 return {str(k): self._plain(v, (*keys, str(k)), budget) for k, v in node.items()}
             case list() | tuple() | range() | np.ndarray():

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from catsieve.catalog.files import File, is_remote
-from catsieve.errors import DataError, FitError, JobError, RunError, quoted
+from catsieve.errors import DataError, FitError, JobError, RunError, WrongGuessError, quoted
 from catsieve.spec.base import STORED
 from catsieve.storage.lock import HeldError, locked
 from catsieve.storage.record import FORMAT, Manifest, Record
@@ -160,6 +160,9 @@ class Folder:
                         folder.mkdir(parents=True, exist_ok=True)
                     (staging.result / self._record).unlink(missing_ok=True)
                 yield staging
+            except WrongGuessError:
+                keep = root if staging.not_guessed.exists() else None
+                raise
             except (JobError, FitError):
                 raise
             except BaseException as error:

@@ -54,6 +54,11 @@ class Staging:
     def checkpoints(self) -> Path:
         return self.root / "checkpoints"
 
+    @property
+    def not_guessed(self) -> Path:
+        """A mark that the checkpoints are of an attempt which guessed nothing of its files."""
+        return self.scratch / "not-guessed"
+
     def make(self, folder: str) -> None:
         """Make a folder of the result. Workers never do, so a late one cannot bring it back."""
         with writing(self.result / folder):

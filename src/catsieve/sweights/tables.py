@@ -57,11 +57,11 @@ class BoundTables:
                 continue
             if given.catalog:
                 catalog = binder.find(given.catalog, given.read, keys)
-                bound.files.extend(catalog.files)
+                bound.files.extend(catalog.dependencies)
                 bound.templates[piece.name] = _template(catalog, piece, span, binding, keys)
             elif given.file:
                 catalog = binder.find([given.file], given.read, keys)
-                bound.files.extend(catalog.files)
+                bound.files.extend(catalog.dependencies)
                 with binder.document.at(*keys):
                     bound.curves[piece.name] = _from_file(catalog, span)
             elif not isinstance(given.shape, str) or given.shape == "function":

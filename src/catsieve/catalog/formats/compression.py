@@ -48,6 +48,8 @@ def is_compressed(file: File) -> bool:
 
 
 def without_compression(path: str) -> str:
+    if path.startswith(("http://", "https://")):
+        path = re.sub(r"\?\w+=\w+$", "", path)  # as in ?download=1
     stem, _, suffix = path.rpartition(".")
     return stem if suffix.lower() in _SUFFIXES else path
 

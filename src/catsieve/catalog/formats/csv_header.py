@@ -16,6 +16,7 @@ from catsieve.errors import DataError
 from catsieve.spec.read import ReadSection
 
 _NUMBER = re.compile(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?")
+_SMALL_WORDS = {"and", "are", "by", "for", "from", "in", "is", "of", "the", "to", "with"}
 _DASHES = re.compile("-+")
 
 
@@ -186,8 +187,12 @@ def _commented_names(
     if not fitting:
         return None
     last, names = fitting.popitem()
+    are_plain = all(name.isidentifier() and name not in _SMALL_WORDS for name in names)
     for line, others in fitting.items():
-        if any(name in names and names[at] != name for at, name in enumerate(others)):
+        # A sentence above plain names may use one or two of them. Anything else may be the header.
+        shared = [at for at, name in enumerate(others) if name in names]
+        is_remark = are_plain and 2 * len(shared) <= len(names)
+        if not is_remark and any(names[at] != others[at] for at in shared):
             raise DataError(
                 f"{path}: the names may be on line {line} or on line {last}. "
                 "Set `read: {header: N}` to their line."

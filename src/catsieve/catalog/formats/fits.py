@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from catsieve.catalog.files import File
 from catsieve.catalog.formats.compression import is_compressed, unpacked
-from catsieve.catalog.formats.tables import LoadedWhole, fits_frames
+from catsieve.catalog.formats.tables import FRAME_KEYS, LoadedWhole, fits_frames
 from catsieve.catalog.source import (
     BATCH_ROWS,
     UNREADABLE,
@@ -28,6 +28,7 @@ from catsieve.catalog.source import (
 
 _BLOCK_BYTES = 16 << 20
 _CUT_BYTES = 256 << 20
+_ASTROPYS_NULL = 999_999
 _STORED = {
     "L": "u1",
     "B": "u1",
@@ -50,7 +51,15 @@ def _table(file: File) -> Iterator[Any]:
         fits.open(stream, memmap=False) as units,
     ):
         tables = [unit for unit in units if type(unit) in (fits.BinTableHDU, fits.TableHDU)]
-        yield tables[choose_table(file, distinct([table.name for table in tables]))]
+        table = tables[choose_table(file, distinct([table.name for table in tables]))]
+        for number in range(1, table.header["TFIELDS"] + 1):
+            if not table.header.get(f"TTYPE{number}"):  # the standard needs none, but astropy does
+                table.header[f"TTYPE{number}"] = f"col{number}"
+        if table.header.get("INHERIT") is True:
+            for key in FRAME_KEYS:
+                if key in units[0].header:
+                    table.header.setdefault(key, units[0].header[key])
+        yield table
 
 
 def _load_ascii(file: File) -> Any:
@@ -130,10 +139,12 @@ class _Column:
             # How FITS stores unsigned integers and signed bytes.
             kind = np.uint64 if self.zero >= 2**63 else np.int64
             values = data.astype(kind) + kind(self.zero)
-            # By the standard TNULL is a stored value, such as either extreme. For unsigned integers
-            # astropy writes the value after the offset.
-            is_unsigned = self.zero == 2 ** (8 * data.itemsize - 1)
-            if missing is not None and is_unsigned and 0 <= (self.null or 0) != self.zero - 1:
+            # By the standard TNULL is a stored value. astropy writes the one after the offset,
+            # which shows where it is astropy's own default, or too large to be stored.
+            bits = 8 * data.itemsize
+            null = self.null or 0
+            is_astropys = null == _ASTROPYS_NULL % 2**bits or null > np.iinfo(data.dtype).max
+            if missing is not None and self.zero == 2 ** (bits - 1) and is_astropys:
                 missing = values == self.null
             return pa.array(values, mask=missing)
         return pa.array(data.astype(np.float64) * self.scale + self.zero, mask=missing)

@@ -1,15 +1,16 @@
 """HDF5, through h5py. A table is a compound dataset, or a group with a dataset for each column."""
 
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from catsieve.catalog.files import File
-from catsieve.catalog.formats.compression import unpacked
+from catsieve.catalog.files import File, is_remote
+from catsieve.catalog.formats.compression import is_compressed, unpacked
 from catsieve.catalog.formats.tables import astropy_array, astropy_header
 from catsieve.catalog.frames import saved_frames
 from catsieve.catalog.source import BATCH_ROWS, UNREADABLE, Batch, Source, choose_table, field
@@ -26,8 +27,58 @@ _ASTROPY = ".__table_column_meta__"
 
 @contextmanager
 def _open(file: File) -> Iterator[Any]:
-    with unpacked(file, seekable=True) as stream, h5py.File(stream) as root:
-        yield root
+    with ExitStack() as stack:
+        # Only by its path can HDF5 find the other files that one refers to.
+        source = (
+            file.path if _is_on_disk(file) else stack.enter_context(unpacked(file, seekable=True))
+        )
+        yield stack.enter_context(h5py.File(source, locking=False))
+
+
+def _is_on_disk(file: File) -> bool:
+    return not (is_remote(file.path) or is_compressed(file))
+
+
+def _linked_files(file: File, root: Any, name: str) -> list[File]:
+    """Return the other files that a table's columns are in. HDF5 reads a lost one as zeros."""
+    table = root[name]
+    is_group = isinstance(table, h5py.Group)
+    paths = set()
+    for member in [name, *(f"{name}/{column}" for column in table)] if is_group else [name]:
+        item = root.get(member)
+        if item is None:
+            raise ValueError(f'the link "{member}" leads nowhere')
+        paths.add(item.file.filename)
+        if isinstance(item, h5py.Dataset) and item.is_virtual:
+            paths.update(_virtual_sources(file, item))
+    return [File.at(path) for path in sorted(paths - {root.filename})]
+
+
+def _virtual_sources(file: File, dataset: Any) -> Iterator[str]:
+    own = dataset.file.filename
+    for source in dataset.virtual_sources():
+        if source.file_name == ".":
+            is_there = source.dset_name in dataset.file
+        else:
+            _refuse_unless_on_disk(file)
+            # HDF5 tries the name as it is if absolute, and then beside the file that has it.
+            places = [source.file_name, os.path.basename(source.file_name)]
+            paths = [os.path.join(os.path.dirname(own), place) for place in places]
+            path = next(filter(os.path.exists, paths), None)
+            is_there = False
+            if path:
+                with h5py.File(path, locking=False) as other:
+                    is_there = source.dset_name in other
+                yield path
+        if not is_there:
+            raise ValueError(
+                f"it takes rows from {source.file_name}:{source.dset_name}, which is missing"
+            )
+
+
+def _refuse_unless_on_disk(file: File) -> None:
+    if not _is_on_disk(file):
+        raise ValueError("it refers to other files; put them all on a disk, uncompressed")
 
 
 def _datasets(group: Any) -> dict[str, Any]:
@@ -40,7 +91,7 @@ def _datasets(group: Any) -> dict[str, Any]:
     }
 
 
-def _tables(root: Any) -> list[str]:
+def _tables(file: File, root: Any) -> list[str]:
     names = ["/"] if _datasets(root) else []
 
     def visit(name: str, item: Any) -> None:
@@ -50,6 +101,13 @@ def _tables(root: Any) -> list[str]:
             names.append(name)
 
     root.visititems(visit)
+    links: dict[str, Any] = {}
+    root.visititems_links(links.__setitem__)
+    for name in (name for name, link in links.items() if isinstance(link, h5py.ExternalLink)):
+        _refuse_unless_on_disk(file)
+        if root.get(name) is None:
+            raise ValueError(f'the link "{name}" leads nowhere')
+        visit(name, root[name])
     return names
 
 
@@ -73,9 +131,10 @@ def _array(data: Any) -> pa.Array:
 
 def describe(file: File, settings: object) -> Source:
     with _open(file) as root:
-        names = _tables(root)
+        names = _tables(file, root)
         wanted = File(file.path, 0, 0, file.table.strip("/") or file.table)
         table = root[name := names[choose_table(wanted, names)]]
+        beside = _linked_files(file, root, name)
         columns = _columns(table)
         header = {}
         if len(lengths := {len(column) for column in columns.values()}) != 1:
@@ -95,7 +154,7 @@ def describe(file: File, settings: object) -> Source:
             unit = unit.decode() if isinstance(unit, bytes) else unit
             fields.append(field(column, kind, unit, frame=frames.get(column, "")))
     (rows,) = lengths
-    return Hdf5(file, pa.schema(fields), rows, range(_STEP, rows, _STEP), table=name)
+    return Hdf5(file, pa.schema(fields), rows, range(_STEP, rows, _STEP), beside=beside, table=name)
 
 
 @dataclass(kw_only=True)

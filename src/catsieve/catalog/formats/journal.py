@@ -28,7 +28,10 @@ def describe(file: File, lines: list[str], encoding: str) -> Source | None:
     described = [] if kind else _description(file)
     if not kind and not described:
         return None
-    return LoadedWhole.describe(file, partial(_load, kind or "cds", described, encoding))
+    source = LoadedWhole.describe(file, partial(_load, kind or "cds", described, encoding))
+    if described:
+        source.beside = [File.at(f"{file.path.rpartition('/')[0]}/ReadMe")]
+    return source
 
 
 def _description(file: File) -> list[str]:

@@ -41,10 +41,10 @@ def _footer(file: File) -> pq.FileMetaData:
     if not is_remote(file.path):
         return pq.read_metadata(pa.OSFile(file.path))
     store = Remote(file.path)
-    (tail,) = store.ranges(file.path, [(max(file.size - _FOOTER_BYTES, 0), file.size)])
+    (tail,) = store.ranges(file, [(max(file.size - _FOOTER_BYTES, 0), file.size)])
     length = int.from_bytes(tail[-8:-4], "little") + 8
     if tail.endswith(b"PAR1") and len(tail) < length <= file.size:
-        tail = store.ranges(file.path, [(file.size - length, file.size - len(tail))])[0] + tail
+        tail = store.ranges(file, [(file.size - length, file.size - len(tail))])[0] + tail
     return pq.read_metadata(pa.BufferReader(b"PAR1" + tail))
 
 

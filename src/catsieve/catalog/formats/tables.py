@@ -15,6 +15,7 @@ from catsieve.catalog.frames import frame_of, saved_frames
 from catsieve.catalog.source import BATCH_ROWS, UNREADABLE, Batch, Source, field
 from catsieve.errors import DataError
 
+FRAME_KEYS = ("RADESYS", "RADECSYS", "EQUINOX", "EPOCH")
 MAX_BYTES = 1 << 30
 _BEGIN, _END = (f"--{end}-ASTROPY-SERIALIZED-COLUMNS--" for end in ("BEGIN", "END"))
 
@@ -30,7 +31,16 @@ def astropy_header(text: str) -> dict[str, Any]:
 def fits_frames(header: Any, names: Sequence[str]) -> dict[str, str]:
     """Return each column's frame: that of a saved SkyCoord, or else that of the FITS header."""
     system = header.get("RADESYS") or header.get("RADECSYS")
-    frames = dict.fromkeys(names, frame_of(system, header.get("EQUINOX")))
+    equinox = header.get("EQUINOX")
+    # EPOCH is the old name of EQUINOX. A late one is the date of the positions, as in Gaia's 2016.
+    if not equinox and frame_of(None, header.get("EPOCH")).startswith("fk4"):
+        equinox = header["EPOCH"]
+    frames = {}
+    for number, name in enumerate(names, 1):
+        own_system = header.get(f"RADE{number}")
+        own_equinox = header.get(f"EQUI{number}")
+        has_own = own_system or own_equinox
+        frames[name] = frame_of(own_system, own_equinox) if has_own else frame_of(system, equinox)
     comments = list(header.get("COMMENT", ()))
     if _BEGIN in comments and _END in comments:
         lines = comments[comments.index(_BEGIN) + 1 : comments.index(_END)]

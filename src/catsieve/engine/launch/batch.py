@@ -5,8 +5,6 @@ do not replace a lost job, so the jobs are kept up here.
 """
 
 import asyncio
-import inspect
-import re
 import shlex
 import socket
 import subprocess
@@ -14,105 +12,24 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import dask
 from distributed import Client
 from distributed.utils import get_ip_interface
 
-from catsieve.engine.launch.nursery import LOOPBACK, ONE_THREAD
 from catsieve.engine.launch.placement import Placement
 from catsieve.engine.launch.remote import OnCluster, OwnKeeper
 from catsieve.engine.launch.scheduler import own_scheduler
+from catsieve.engine.launch.scripts import make_job, read_cluster
 from catsieve.engine.launch.spec import ClusterFile
-from catsieve.errors import JobError, RunError, missing_extra, suggestion
-from catsieve.spec.document import Document
+from catsieve.errors import JobError, RunError
 from catsieve.storage.staging import Staging, writing
 
-_CLASSES = {"slurm": "SLURM", "pbs": "PBS", "htcondor": "HTCondor", "lsf": "LSF", "sge": "SGE"}
 _FAILURES = 3  # jobs in a row that end without a worker
 _GRACE_SECONDS = 30  # for a nanny to restart its worker
 _QUEUE_SECONDS = 20  # between questions to the batch system
-_ENVIRONMENT = ONE_THREAD | {
-    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
-    # There is nothing to spill, and a paused worker would never come back.
-    **{f"DASK_DISTRIBUTED__WORKER__MEMORY__{key}": "False" for key in ("TARGET", "SPILL", "PAUSE")},
-}
-
-
-def read_cluster(source: Any) -> tuple[ClusterFile, type]:
-    """Return the checked file, and dask-jobqueue's class for its jobs."""
-    document = Document.of(source, "the cluster")
-    settings = document.validate(ClusterFile)
-    try:
-        kind = getattr(
-            import_module(f"dask_jobqueue.{settings.type}"), f"{_CLASSES[settings.type]}Job"
-        )
-    except ImportError as error:
-        raise missing_extra("--cluster", "cluster") from error
-    known = {name for base in kind.__mro__[:2] for name in inspect.signature(base).parameters}
-    for key in settings.model_extra or ():
-        if key.replace("-", "_") not in known:
-            advice = suggestion(key, sorted({*known, *ClusterFile.model_fields}))
-            raise JobError(f'{document.place(key)}: unknown key "{key}". {advice}')
-    return settings, kind
-
-
-@cache
-def _mended(kind: Any) -> Any:
-    class Job(kind):  # type: ignore[misc]
-        cluster = ""  # of SLURM's, if the job went to another than the local one
-
-        def _job_id_from_submit_output(self, out: str) -> str:
-            if named := re.search(r"(?: on cluster |^[0-9]+;)([\w.-]+)", out):
-                self.cluster = named[1]
-                self.cancel_command = f"{kind.cancel_command} -M {self.cluster}"
-            return str(super()._job_id_from_submit_output(out))
-
-        async def _submit_job(self, script: str) -> Any:
-            if not getattr(self, "use_stdin", False):
-                return await super()._submit_job(script)
-            # LSF's own way throws bsub's complaints away.
-            return await self._call([f"{self.submit_command} < {shlex.quote(script)}"], shell=True)
-
-    return Job
-
-
-def make_job(settings: ClusterFile, kind: type, address: str, name: str, folder: Path) -> Any:
-    """Return a job whose workers use the keys in `folder`, and which leaves a mark as it ends."""
-    options = {"processes": settings.cores, "log_directory": str(folder), **settings.options}
-
-    def listed(key: str) -> list[str]:
-        given = options.get(key) or dask.config.get(f"jobqueue.{settings.type}.{key}", None) or []
-        return [given] if isinstance(given, str) else list(given)
-
-    options["job_script_prologue"] = [
-        f"trap 'touch {folder / name}.ended 2>/dev/null' EXIT",
-        *listed("job_script_prologue"),
-        *(f"export {key}={shlex.quote(value)}" for key, value in _ENVIRONMENT.items()),
-    ]
-    options["worker_extra_args"] = [
-        *listed("worker_extra_args"),
-        *("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"),
-        *(
-            "--tls-ca-file",
-            f"{folder}/cert",
-            "--tls-cert",
-            f"{folder}/cert",
-            "--tls-key",
-            f"{folder}/key",
-        ),
-    ]
-    try:
-        return _mended(kind)(
-            address, name, cores=settings.cores, memory=settings.memory, protocol="tls", **options
-        )
-    except (TypeError, ValueError) as error:
-        raise JobError(f"the cluster: {error}") from error
 
 
 @dataclass

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import psutil
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
-from distributed.system import MEMORY_LIMIT
 
+from catsieve.engine.launch.memory import memory_limit
 from catsieve.engine.launch.nursery import Nursery
 from catsieve.engine.launch.placement import Placement
 from catsieve.engine.launch.remote import OnCluster, OwnKeeper
@@ -81,7 +81,7 @@ def local_cluster(placement: Placement, tasks: int, *, waits: bool = False) -> I
     most = CPU_COUNT + waits * -(-CPU_COUNT // 2)
     count = placement.workers or min(most, tasks or most)
     try:
-        limit = parse_bytes(placement.memory_limit or max(MEMORY_LIMIT // count, 2 << 30))
+        limit = parse_bytes(placement.memory_limit or max(memory_limit() // count, 2 << 30))
     except ValueError as error:
         raise JobError(
             f"a memory limit looks like 4GB, but got {placement.memory_limit}."
