@@ -112,12 +112,13 @@ class Counted(Function):
         return self.estimator.draw(cells, noise.of(self.identity))[cell_of_point]
 
     def weights(self, points: Points, *, counted: bool, flat: bool = False) -> Floats:
-        keys = self.keys(points)
-        cells, cell_of_point = points.distinct(keys)
+        cells, cell_of_point = points.distinct(self.keys(points))
         weights = self.estimator.weights(cells, counted=counted)[cell_of_point]
         if flat:
             return weights
-        factors = interpolation.odds_factors(self.estimator, keys, self._on_axes(points))
+        factors = interpolation.odds_factors(
+            self.estimator, cells, cell_of_point, self._on_axes(points)
+        )
         return weights + (weights - 1) * (factors - 1)
 
     def recognise(self, points: Points) -> Recognition:

@@ -169,13 +169,17 @@ def logit_shifts(estimator: Estimator, keys: Ints, values: Sequence[Values]) -> 
     return shifts
 
 
-def odds_factors(estimator: Estimator, keys: Ints, values: Sequence[Values]) -> Floats:
+def odds_factors(
+    estimator: Estimator, cells: Ints, cell_of_point: Ints, values: Sequence[Values]
+) -> Floats:
     """Return the factor on weight − 1 at each point. Its mean over a cell's chosen rows is 1."""
-    factors = np.ones(len(keys))
-    placed = np.flatnonzero(keys >= 0)
-    if not (len(placed) and any(estimator.within)):
+    factors = np.ones(len(cell_of_point))
+    codes = np.count_nonzero(cells < 0)  # for points with no cell, which sort first
+    if codes == len(cells) or not any(estimator.within):
         return factors
-    cells, cell_of_point = np.unique(keys[placed], return_inverse=True)
+    placed = np.flatnonzero(cell_of_point >= codes) if codes else slice(None)
+    cells = cells[codes:]
+    cell_of_point = cell_of_point[placed] - codes
     rates = estimator.mean(cells)
     for course in _courses(estimator, cells, for_weights=True):
         chosen = moved(rates, course.sides)
