@@ -199,3 +199,23 @@ def test_a_fits_column_with_no_name(rows, tmp_path):
 def test_a_comment_with_as_many_words_as_columns(rows, tmp_path):
     (tmp_path / "t.dat").write_text("# sorted by ra\n# ra dec mag\n1 2 3\n4 5 6\n")
     assert rows(tmp_path / "t.dat").to_dict("list") == {"ra": [1, 4], "dec": [2, 5], "mag": [3, 6]}
+
+
+def test_a_delta_table_named_like_a_partition_or_reached_by_a_link(rows, tmp_path):
+    for x in (0, 1):
+        write_deltalake(
+            tmp_path / "dr=3", pa.table({"x": [x], "y": [1]}), mode="overwrite", partition_by="y"
+        )
+    (tmp_path / "link").symlink_to(tmp_path / "dr=3" / "y=1")
+    for source in ("dr=3/*/*.parquet", "link"):
+        assert rows(tmp_path / source).to_dict("list") == {"x": [1], "y": [1]}
+
+
+def test_a_copy_and_its_source_under_two_globs_count_once(run, tmp_path):
+    catsieve.convert(
+        str(write(tmp_path / "in", {"x": [1]}) / "part.0.parquet"),
+        tmp_path / "in" / "copy",
+        workers=0,
+    )
+    globs = [tmp_path / "in" / "*.parquet", tmp_path / "in" / "*" / "*.parquet"]
+    assert run(globs, selection={"subsamples": {"s": True}}).subsample().rows["used"] == 1

@@ -1,11 +1,14 @@
 """Products, averages and footprints, against seeded toys and other readers."""
 
+import re
+
 import healpy
 import numpy as np
 import pandas as pd
 import pytest
 from astropy.coordinates import SkyCoord
 from astropy.io import fits
+from astropy.table import MaskedColumn, Table
 from bench import skies
 from bench.fits import probes
 from bench.toys import MODEL
@@ -118,6 +121,8 @@ def test_factors_that_define_an_axis_differently(run, tmp_path):
     )
     with pytest.raises(JobError, match="different columns"):
         catsieve.apply(first * second, table, tmp_path / "p", workers=0)
+    with pytest.raises(JobError, match='no column "bp"'):
+        catsieve.apply(first * second, {"g": [1], "rp": [0]}, tmp_path / "p", workers=0)
     assert catsieve.apply(
         first * second, table, tmp_path / "p", columns={"c": "g"}, workers=0
     ).files
@@ -199,3 +204,76 @@ def test_a_tail_that_is_tied_to_a_negative_one(run):
         return run(masses(0), sweights=PEAK | {"components": components}).sweights.parameters
 
     assert fitted("one.alpha") == pytest.approx(fitted(-2), rel=1e-4)
+
+
+def of_a_joined_axis(run, path, masses_by_id):
+    """Return a function that is near 0.9 where the table's `m` is below 1, and near 0.1 above."""
+    Table({"id": [0, 1], "m": masses_by_id}).write(path)
+    ids = np.arange(2_000) % 2
+    is_light = np.asarray(masses_by_id)[ids] < 1
+    table = {"id": ids, "chosen": is_light ^ (np.arange(2_000) % 20 < 2)}
+    selection = {
+        "axes": {"m": {"edges": [0, 1, 2]}},
+        "subsamples": {"s": "chosen"},
+        "prior": "uniform",
+    }
+    join = {"t": {"catalog": str(path), "column": "id"}}
+    return run(table, join=join, columns={"m": "t.m"}, selection=selection).subsample()
+
+
+def test_each_track_has_its_own_joined_row(run, tmp_path):
+    sf = of_a_joined_axis(run, tmp_path / "t.fits", [0.5, 1.5])
+    tracks = {"K1": {"id": "first"}, "K2": {"id": "second"}}
+    applied = catsieve.apply(
+        sf, {"first": [0], "second": [1]}, tmp_path / "p", tracks=tracks, workers=0
+    )
+    assert pd.read_parquet(applied.path).loc[0, ["s_K1_p", "s_K2_p"]].tolist() == pytest.approx(
+        [0.9, 0.1], abs=0.002
+    )
+
+
+def test_two_tables_of_one_name_are_not_one(run, tmp_path):
+    first = of_a_joined_axis(run, tmp_path / "a.fits", [0.5, 1.5])
+    second = of_a_joined_axis(run, tmp_path / "b.fits", [1.5, 0.5])
+    with pytest.raises(JobError, match="different columns"):
+        catsieve.apply(first * second, {"id": [0]}, tmp_path / "p", workers=0)
+
+
+def test_a_joined_table_whose_unit_has_changed(run, tmp_path):
+    sf = of_a_joined_axis(run, tmp_path / "t.fits", MaskedColumn([0.5, 1.5], unit="GeV"))
+    Table({"id": [0], "m": MaskedColumn([500.0], unit="MeV")}).write(
+        tmp_path / "t.fits", overwrite=True
+    )
+    with pytest.raises(JobError, match="was in GeV"):
+        catsieve.apply(sf, {"id": [0]}, tmp_path / "p", workers=0)
+
+
+def test_axes_that_swap_their_names(run, tmp_path):
+    axes = {name: {"edges": [0, 9]} for name in "ab"}
+    sf = run(
+        {"a": [0.5], "b": [2]}, where="b > 1", selection={"axes": axes, "subsamples": {"s": True}}
+    ).subsample()
+    applied = catsieve.apply(
+        sf.rename(a="b", b="a"), {"a": [2, 0.5], "b": [0.5, 2]}, tmp_path / "p", workers=0
+    )
+    assert pd.read_parquet(applied.path)["s_status"].tolist() == ["ok", "cut"]
+
+
+@pytest.mark.parametrize("unit", ["hour", "rad"])
+def test_degrees_are_not_taken_for_the_jobs_unit(run, tmp_path, unit):
+    degrees = {"ra": np.linspace(1, 359, 50), "dec": np.linspace(-60, 60, 50)}
+    in_hours = degrees | {"ra": degrees["ra"] / 15}
+    own = in_hours if unit == "hour" else {name: np.radians(x) for name, x in degrees.items()}
+    sf = run(
+        own, selection={"sky": {"order": 0, "unit": unit}, "subsamples": {"s": True}}
+    ).subsample()
+    sources = [write(tmp_path / "degrees", degrees), write(tmp_path / "own", own)]
+    with pytest.raises(JobError, match="If these are degrees") as refusal:
+        catsieve.apply(sf, sources[0], tmp_path / "p", workers=0)
+    advised = dict(re.findall(r'--column "(\w+)=(.*?)"', str(refusal.value)))
+    for source, columns in zip(sources, (advised, {}), strict=True):
+        applied = catsieve.apply(
+            sf, source, tmp_path / "p", columns=columns, workers=0, overwrite=True
+        )
+        expected = sf.estimate(SkyCoord(**degrees, unit="deg"))["n"]
+        np.testing.assert_array_equal(pd.read_parquet(applied.path)["s_n"], expected)

@@ -192,3 +192,9 @@ def test_jobs_like_those_of_public_bug_reports(data, tmp_path, case):
     sf = result.subsample()
     found = result.record.get("join", {}).get("t", {}) | sf.rows | {"k": sf.table()["k"].sum()}
     assert {key: found[key] for key in right} == right
+
+
+def test_an_ordering_in_lower_case(tmp_path):
+    healpy.write_map(path := tmp_path / "m.fits", healpy.reorder(MASK, n2r=True), coord="C")
+    fits.setval(path, "ORDERING", value="ring", ext=1)
+    np.testing.assert_array_equal(within(path, tmp_path), MASK[PIXELS])

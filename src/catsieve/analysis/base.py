@@ -205,7 +205,7 @@ class LeftOut(Annotator):
 
     def notes(self, sums: Floats) -> list[str]:
         return [
-            f"Nothing from `{self.section}`: the catalog lacks what {quoted(self.lacking)} need"
+            f"Nothing from `{self.section}`: the catalog lacks columns for {quoted(self.lacking)}"
         ]
 
 

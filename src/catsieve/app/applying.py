@@ -13,7 +13,7 @@ from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import is_remote
 from catsieve.catalog.units import conflict
 from catsieve.errors import JobError, quoted
-from catsieve.expression.tree import columns_of
+from catsieve.expression.tree import Expression, columns_of, nodes_of
 from catsieve.join.joins import Joins
 from catsieve.join.spec import TableSection
 from catsieve.selection import rebind
@@ -75,8 +75,8 @@ class Bound:
             )
         self.kept = application.binder(jobs[0]).kept(request.keep, (), [*ORIGIN, *names])
         used = annotation_expressions(self.annotators, self.kept)
-        self._refuse_other_units(columns_of(used), jobs)
         self.tables = [table for joins in self._joins.values() for table in joins.used_in(used)]
+        self._refuse_other_units(used, jobs)
         self.expressions = [*used, *(own for table in self.tables for own in table.own_expressions)]
 
     def _binder(self, job: Definitions, given: Mapping[str, str]) -> Binder:
@@ -112,10 +112,15 @@ class Bound:
             )
         return self._joins[key]
 
-    def _refuse_other_units(self, columns: Sequence[str], jobs: Sequence[Definitions]) -> None:
+    def _refuse_other_units(
+        self, used: Sequence[Expression | None], jobs: Sequence[Definitions]
+    ) -> None:
         converted = {name for annotator in self.annotators for name in annotator.any_unit}
-        for name in sorted({*columns} - converted - self.request.columns.keys()):
-            now = self.catalog.unit(name)
+        names = sorted({*columns_of(used)} - converted - self.request.columns.keys())
+        units = {name: self.catalog.unit(name) for name in names}
+        for table in self.tables:
+            units |= table.units(nodes_of(used))
+        for name, now in units.items():
             for before in (job.units.get(name.casefold()) for job in jobs):
                 if conflict(before, now):
                     raise JobError(

@@ -80,7 +80,9 @@ class StoredResult:
     def definitions(self) -> Definitions:
         job = self.job.to_json()
         joins = {}
+        units = dict(self.record.units)
         for name, table in job.get("join", {}).items():
+            units |= self.content["join"][name].get("units", {})
             # Before format 3 a record has only the paths as they were written.
             paths = self.content["join"][name].get("paths", table["catalog"])
             if isinstance(paths, list) and paths:
@@ -91,7 +93,7 @@ class StoredResult:
             join=joins,
             where=self.job.where,
             sky=sky and {key: value for key, value in sky.items() if key != "footprint"},
-            units=self.record.units,
+            units=units,
         )
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -52,7 +52,11 @@ def find(
         for matched in (searches.map if is_far else map)(matching, patterns, wholes):
             for key, file in matched:
                 files.setdefault(key, file)
-    return list(files.values())
+    found = list(files.values())
+    if len(patterns) == 1:
+        return found
+    kept = set(patiently(partial(_without_copies, [file.path for file in found])))
+    return [file for file in found if file.path in kept]
 
 
 def _matches(
@@ -96,6 +100,21 @@ def _is_aside(name: str, *, is_folder: bool) -> bool:
     return name.startswith((".", "_", "~$")) and not (is_folder and "=" in name)
 
 
+def _without_copies(paths: list[str], taken_whole: Collection[str] = ()) -> list[str]:
+    """Leave out what `convert` or `apply` made from other files that were reached too."""
+    by_folder = defaultdict(set)
+    for path in paths:
+        by_folder[path.rpartition("/")[0]].add(path)
+    kept = set(paths)
+    for folder, inside in by_folder.items():
+        if any(path.endswith("-0000.parquet") for path in inside) or folder in taken_whole:
+            if (written := lakes.Written.of(folder)) and written.is_copy_of(set(paths) - inside):
+                kept -= inside
+            elif written and folder in taken_whole:  # a glob may mean only some files
+                written.check(inside)
+    return [path for path in paths if path in kept]
+
+
 class _Search:
     """The files that one folder, file or glob stands for."""
 
@@ -127,7 +146,7 @@ class _Search:
         else:
             reached = list(self._glob())
         kept = [path for path in reached if self._table_of(path) is None or self.hats_of(path)]
-        kept = self._without_copies(self._without_extensions(self._live(kept)))
+        kept = _without_copies(self._without_extensions(self._live(kept)), self._written)
         sure = [path for path in kept if format_of(path) or not format_of(path, IF_ALONE)] or kept
         if not self._format:
             refuse_strays(pattern, sure, [*self._passed_over, *sorted(set(kept) - set(sure))])
@@ -149,11 +168,16 @@ class _Search:
 
     def _live(self, paths: list[str]) -> list[str]:
         """Leave out the files that a table's log has replaced."""
+        real = cache(os.path.realpath)
         kept = []
         for path in paths:
-            live = self._log_over(lakes.folder_above(path))
-            if live and path in live:
-                self.logged[path] = live[path]
+            folder, _, name = path.rpartition("/")
+            in_log = path
+            if not is_remote(path) and self._log_over(folder) is None:
+                in_log = f"{real(folder)}/{name}"  # a link may lead into a table
+            live = self._log_over(lakes.folder_above(in_log))
+            if live and in_log in live:
+                self.logged[path] = live[in_log]
             if live is None or path in self.logged:
                 kept.append(path)
         return kept
@@ -161,7 +185,10 @@ class _Search:
     def _nearest_log(self, folder: str | None) -> dict[str, lakes.Logged] | None:
         if folder is None:
             return None
-        live = self._live_files(folder)
+        # To ask a remote store about each of its partitions would take long.
+        is_partition = is_remote(folder) and "=" in folder.rpartition("/")[2]
+        is_skipped = is_partition and not self._pattern.startswith(folder)
+        live = None if is_skipped else self._live_files(folder)
         return self._log_over(lakes.folder_above(folder)) if live is None else live
 
     def _without_extensions(self, paths: list[str]) -> list[str]:
@@ -174,22 +201,6 @@ class _Search:
             if primary != folder and primary in reached:
                 further.add(folder)
         return [path for path in paths if folders.get(path) not in further]
-
-    def _without_copies(self, paths: list[str]) -> list[str]:
-        """Leave out what `convert` or `apply` made from other files that were reached too."""
-        by_folder = defaultdict(set)
-        for path in paths:
-            by_folder[path.rpartition("/")[0]].add(path)
-        kept = set(paths)
-        for folder, inside in by_folder.items():
-            if any(path.endswith("-0000.parquet") for path in inside) or folder in self._written:
-                if (written := lakes.Written.of(folder)) and written.is_copy_of(
-                    set(paths) - inside
-                ):
-                    kept -= inside
-                elif written and folder in self._written:  # a glob may mean only some files
-                    written.check(inside)
-        return [path for path in paths if path in kept]
 
     def _table_of(self, path: str) -> dict[str, Hats] | None:
         above, dataset, _ = path.rpartition("/dataset/")

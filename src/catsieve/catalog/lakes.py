@@ -28,9 +28,8 @@ Logged = tuple[tuple[str, pa.Scalar], ...]
 
 
 def folder_above(path: str) -> str | None:
-    """Return the next folder up that could be a table's, which no Hive partition is."""
-    above = re.sub(r"(/[^/]+=[^/]*)*/[^/]*$", "", path)
-    return None if not above or above.endswith(":/") or above == path else above
+    above = path.rpartition("/")[0]
+    return None if not above or above.endswith(":/") else above
 
 
 def live_files(folder: str) -> dict[str, Logged] | None:

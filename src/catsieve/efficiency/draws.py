@@ -1,12 +1,15 @@
 """Draws of a whole efficiency map.
 
-To first order a cell's error is δε = [(1 − ε) δP − ε δF] / T. Taking the same combination of the
-loadings of P and F gives each cell a row of two matrices, C and Z. The map's covariance is then
+The loadings of a sum of weights are two vectors, c and z, whose dot product is the variance that
+the fit adds to it. `sweights/influence.py` derives them. To first order a cell's error is δε = [(1
+− ε) δP − ε δF] / T. Taking the same combination of the loadings of P and F gives each cell a row of
+two matrices, C and Z. The map's covariance is then
 
     Σ = D + (C Zᵀ + Z Cᵀ) / 2
 
 where the diagonal D is from the cells' own weights. In units of √D, and with [C Z] = Q R, this is
-I + Q B Qᵀ for a small matrix B. So n + Q (√(I + B) − I) Qᵀ n has that covariance, if n is noise.
+I + Q B Qᵀ, where B = (R_C R_Zᵀ + R_Z R_Cᵀ) / 2 is small. So n + Q (√(I + B) − I) Qᵀ n has that
+covariance, if n is noise.
 """
 
 from dataclasses import dataclass

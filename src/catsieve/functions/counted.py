@@ -242,7 +242,8 @@ def counted(function: Function, action: str) -> Counted:
 def refuse_unlike(first: Function, second: Function) -> None:
     if first.grid != second.grid:
         raise JobError(
-            f"the grids differ, in frame, order or edges: ({first.grid}) and ({second.grid})."
+            f"the grids differ, in frame, order, edges or the order of categories: "
+            f"({first.grid}) and ({second.grid})."
         )
     if first.footprint != second.footprint:
         raise JobError("the two have different footprints.")

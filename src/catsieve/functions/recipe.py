@@ -24,6 +24,7 @@ class Recipe(Definitions):
     def names(self) -> set[str]:
         """Every word of its definitions, among which are the columns that it uses."""
         texts = [*self.columns, *self.columns.values(), self.where or "", "ra dec"]
+        texts += [str(table.get("match") or table.get("column")) for table in self.join.values()]
         return {*self.columns, *self.units, *re.findall(r"[\w.]+", " ".join(texts))}
 
     def describe(self) -> list[str]:

@@ -86,7 +86,8 @@ def _common_axis(first: Axis, second: Axis) -> Axis:
         if values := tuple(value for value in first.values if value in listed):
             return Categories(first.name, values)
     raise JobError(
-        f"two factors have an axis of one name, but no bin in common: ({first}) and ({second}). "
+        f"two factors have an axis of one name, but not of one kind, or with no bin in common: "
+        f"({first}) and ({second}). "
         "If they are different things, `rename` one."
     )
 

@@ -11,7 +11,7 @@ from catsieve.catalog.files import File
 from catsieve.drawing.style import axes_or_new, colour, plain
 from catsieve.engine.reduction import Totals
 from catsieve.expression.tree import Expression
-from catsieve.join.by_id import ById, Meeting
+from catsieve.join.by_id import ById, FindMatchedIds
 from catsieve.join.by_position import ByPosition
 from catsieve.join.joins import Joins, files_of, prepare
 from catsieve.join.record import JoinRecord, TableAccount
@@ -47,12 +47,12 @@ class JoinWork(Work[JoinRecord]):
         # A template or a reference may have joined a table to its own catalog too.
         prepare(dict.fromkeys([*self._tables, *self._joins.used_in(run.expressions)]), run)
         by_id = [table for table in self._tables if isinstance(table, ById)]
-        meetings = {table: Meeting(table.match, run.staging) for table in by_id}
+        findings = {table: FindMatchedIds(table.match, run.staging) for table in by_id}
 
         def finish(totals: Totals) -> JoinRecord:
             accounts = {t.name: t.account for t in self._tables if isinstance(t, ByPosition)}
-            for table, meeting in meetings.items():
-                accounts[table.name] = table.account(run.staging, totals[meeting])
+            for table, finding in findings.items():
+                accounts[table.name] = table.account(run.staging, totals[finding])
             for name, account in accounts.items():
                 if account.catalog_missing:
                     run.warnings.append(
@@ -68,7 +68,7 @@ class JoinWork(Work[JoinRecord]):
                     )
             return JoinRecord({table.name: accounts[table.name] for table in self._tables})
 
-        return Pending(list(meetings.values()), finish)
+        return Pending(list(findings.values()), finish)
 
 
 def plot_separations(name: str, account: TableAccount, ax: Any = None) -> Any:

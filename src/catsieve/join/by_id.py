@@ -35,7 +35,7 @@ class ById(SecondTable):
             self.own_id = parent.column(column, (*self.keys, "column"), check)
         with parent.document.at(*self.keys):
             refuse_padded([*self.table.sources(self._id), *parent.sources(self.own_id)])
-        self._make_columns()
+        self._make_columns([self.own_id])
 
     @property
     def own_expressions(self) -> list[Expression]:
@@ -72,15 +72,16 @@ class ById(SecondTable):
                     f'rows of one id differ in "{name}". Say which to take, as in `best: snr`.'
                 )
 
-    def account(self, staging: Staging, met: "Met") -> TableAccount:
+    def account(self, staging: Staging, found: "MatchedIds") -> TableAccount:
         read, kept, rows_by_id = self._counts
-        is_met = np.zeros(len(rows_by_id), np.bool_)
-        for name in met.files:
-            is_met[np.load(staging.root / name)] = True
-        matched = int(rows_by_id[is_met].sum())
-        used = int(is_met.sum())
+        is_matched = np.zeros(len(rows_by_id), np.bool_)
+        for name in found.files:
+            is_matched[np.load(staging.root / name)] = True
+        matched = int(rows_by_id[is_matched].sum())
+        used = int(is_matched.sum())
         return TableAccount(
             paths=self.patterns,
+            units=self.used_units,
             read=read,
             cut=read - kept,
             unmatched=kept - matched,
@@ -101,43 +102,43 @@ def _differ(first: pa.Array, second: pa.Array) -> bool:
 
 
 @dataclass(frozen=True)
-class Met(Partial):
+class MatchedIds(Partial):
     files: list[str]  # of places in the prepared table
 
 
 @dataclass(frozen=True)
-class Meeting(Reduction[Met]):
-    """The pass that notes which of the table's ids the catalog has."""
+class FindMatchedIds(Reduction[MatchedIds]):
+    """The pass that notes which of the table's ids the catalog has. Only the summary needs it."""
 
     match: Match
     staging: Staging
 
-    partial_type = Met
+    partial_type = MatchedIds
 
     @property
     def expressions(self) -> list[Expression]:
         return [self.match]
 
-    def start(self, chunk: int) -> Tally[Met]:
-        return _Noting(self, chunk)
+    def start(self, chunk: int) -> Tally[MatchedIds]:
+        return _Finding(self, chunk)
 
-    def merge(self, left: Met, right: Met) -> Met:
-        return Met(left.files + right.files)
+    def merge(self, left: MatchedIds, right: MatchedIds) -> MatchedIds:
+        return MatchedIds(left.files + right.files)
 
-    def files(self, sums: Met) -> list[str]:
+    def files(self, sums: MatchedIds) -> list[str]:
         return sums.files
 
 
-class _Noting:
-    def __init__(self, meeting: Meeting, chunk: int) -> None:
-        self._meeting = meeting
-        self._path = meeting.match.prepared.path(f"met{chunk}")
+class _Finding:
+    def __init__(self, finding: FindMatchedIds, chunk: int) -> None:
+        self._finding = finding
+        self._path = finding.match.prepared.path(f"found{chunk}")
         self._places = [np.empty(0, np.uint32)]
 
     def add(self, rows: Rows) -> None:
-        places = rows.value(self._meeting.match)
+        places = rows.value(self._finding.match)
         self._places.append(places.data[places.valid].astype(np.uint32))
 
-    def finish(self) -> Met:
-        self._meeting.staging.save(self._path, np.concatenate(self._places))
-        return Met([self._meeting.staging.name_of(self._path)])
+    def finish(self) -> MatchedIds:
+        self._finding.staging.save(self._path, np.concatenate(self._places))
+        return MatchedIds([self._finding.staging.name_of(self._path)])

@@ -54,7 +54,7 @@ class ByPosition(SecondTable):
             )
         if candidates > _CROWDED and not section.reuse:
             raise self._too_wide()
-        self._make_columns(_SEPARATION)
+        self._make_columns(own.expressions, _SEPARATION)
 
     @property
     def own_expressions(self) -> list[Expression]:
@@ -105,6 +105,7 @@ class ByPosition(SecondTable):
             """Return one field, which takes far less memory than all of them at once."""
             return np.concatenate([np.load(staging.root / f)[field].copy() for f in found.files])
 
+        # Each pair is a row of the table, and the key of a catalog row: its file and its number.
         rows = by_pixel[found_as("row")]
         chords = found_as("chord")
         keys = found_as("key")
@@ -113,6 +114,7 @@ class ByPosition(SecondTable):
             rows = rows[is_nearest]
             chords = chords[is_nearest]
             keys = keys[is_nearest]
+        # Each catalog row keeps one of the table rows that claim it.
         taken = _best_of_each(keys, loaded.costs[rows], chords, rows)
         separations = 3600 * arc(chords[taken])
         columns = {name: column.take(rows[taken]) for name, column in loaded.columns.items()}
@@ -127,6 +129,7 @@ class ByPosition(SecondTable):
         counts, _ = np.histogram(np.minimum(separations, radius), _SEPARATION_BINS, (0, radius))
         self.account = TableAccount(
             paths=self.patterns,
+            units=self.used_units,
             read=loaded.read,
             cut=loaded.read - len(loaded),
             unmatched=len(loaded) - matched,

@@ -44,10 +44,10 @@ class _FromBatch(Expression):
 class Match(_FromBatch):
     """Each row's place in the prepared table, which is missing if it has none."""
 
-    def __init__(self, name: str, prepared: Prepared, own_id: Expression | None) -> None:
+    def __init__(self, signature: str, prepared: Prepared, own_id: Expression | None) -> None:
         self.prepared = prepared
         self._id = own_id
-        self.signature = f"<join {name}>"
+        self.signature = f"<join {signature}>"
         self.columns = own_id.columns if own_id else frozenset()
 
     def _of(self, rows: Rows) -> Values:

@@ -26,16 +26,16 @@ class Joins:
 
     def join(self, name: str, binder: Binder, columns: Mapping[str, str]) -> SecondTable:
         """Give a binder one table's columns. The id or the position may use the job's `columns`."""
-        if (name, binder.catalog) not in self._tables:
-            parent = Binder(binder.document, binder.catalog, {})
-            parent.define_if_possible(columns)
-            section = self._sections[name]
-            self._tables[name, binder.catalog] = (
-                ById(name, section, parent)
-                if section.column
-                else ByPosition(name, section, parent, self._own_position(name, parent))
-            )
-        table = self._tables[name, binder.catalog]
+        parent = Binder(binder.document, binder.catalog, {})
+        parent.define_if_possible(columns)
+        section = self._sections[name]
+        table: SecondTable = (
+            ById(name, section, parent)
+            if section.column
+            else ByPosition(name, section, parent, self._own_position(name, parent))
+        )
+        # One that is joined to the same catalog by the same columns is matched only once.
+        table = self._tables.setdefault((table.match.signature, binder.catalog), table)
         table.define(binder)
         return table
 

@@ -9,6 +9,7 @@ class TableAccount(Record):
     """Where a second table's rows went. Each is in the first of `cut` to `used` that applies."""
 
     paths: list[str] = Field(default_factory=list)  # absolute; none for a table in memory
+    units: dict[str, str] = Field(default_factory=dict)  # of the columns that the job used
     read: int
     cut: int
     unmatched: int

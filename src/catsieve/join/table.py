@@ -91,8 +91,20 @@ class SecondTable(ABC):
     def _error(self, message: str) -> JobError:
         return JobError(f"{self._document.place(*self.keys, named=True)}: {message}")
 
-    def _make_columns(self, *computed: pa.Field) -> None:
-        self.match = Match(self.name, self.prepared, self.own_id)
+    def units(self, used: Set[Expression]) -> dict[str, str]:
+        """Return those of the used columns, by the job's names for them."""
+        sources = (source for column, source in self.columns.items() if source and column in used)
+        return {
+            f"{self.name}.{source.name}".casefold(): source.unit
+            for source in sources
+            if source.unit
+        }
+
+    def _make_columns(self, keys: Sequence[Expression], *computed: pa.Field) -> None:
+        """Take what the table is matched with: the catalog's id, or its position."""
+        settings = self.section.model_dump(exclude={"catalog"})
+        signature = repr([self.name, self.patterns, settings, [key.signature for key in keys]])
+        self.match = Match(signature, self.prepared, self.own_id)
         for name in self.table.catalog.columns:
             try:
                 (kept,) = self.table.kept([name], self.keys, ()).values()
@@ -124,6 +136,7 @@ class SecondTable(ABC):
         needs: Sequence[Expression],
         keys_of: Callable[[Rows], Sequence[Any]],
     ) -> Loaded:
+        self.used_units = self.units(used)
         fields = [
             column.field
             for column, source in self.columns.items()
@@ -143,6 +156,8 @@ class SecondTable(ABC):
                 costs.append(self._costs(rows)[passes])
                 arrays: Any = rows.arrays
                 batches.append([arrays[f.name].filter(passes).cast(f.type) for f in fields])
+        if not read:
+            raise self._error("the table has no rows.")
         if not sum(map(len, costs)):
             raise self._error(f"of its {read:,} rows, none passes its `where`.")
         by_column = map(pa.concat_arrays, zip(*batches, strict=True))

@@ -2,6 +2,8 @@
 
     logit p = curve(slot, shift) + ripple(pixel, band) + crowding(pixel, band) + residual(cell)
 
+Start at `_round` in `learn`, and then read `model`.
+
 | module | job |
 |---|---|
 | `hyperparameters` | every number that was chosen, with its reason |

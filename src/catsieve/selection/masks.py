@@ -134,12 +134,12 @@ def _from_healpix(file: File, table: Any, frame: Frame | None) -> Moc:
         nside = header["NSIDE"]
         pixels = np.array(table.data.field(0), np.int64).ravel()
         pixels = pixels[_ones(file, table.data.field(1).ravel())]
-        if header["ORDERING"].upper() == "RING":
-            pixels = healpy.ring2nest(nside, pixels)
     else:
-        values = healpy.read_map(table, nest=True)
+        values = healpy.read_map(table, nest=None)
         nside = healpy.get_nside(values)
         pixels = _ones(file, values)
+    if header["ORDERING"].upper() == "RING":
+        pixels = healpy.ring2nest(nside, pixels)
     return Moc(
         Runs.of_pixels(pixels, healpy.nside2order(nside)), _FRAMES.get(system) or frame or "icrs"
     )

@@ -1,15 +1,15 @@
 """Binding a function to another catalog, by the recipes of the jobs that counted its factors."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import PurePath
 from typing import TypeVar
 
 import numpy as np
 
 from catsieve.analysis.base import Application
+from catsieve.arrays import Floats
 from catsieve.binding.binder import Binder, Check
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.units import parse_unit
@@ -70,23 +70,12 @@ def _lasting_names(catalog: Catalog) -> dict[str, str]:
     return names
 
 
-def _agreed(
-    what: str, tries: Iterable[Callable[[], _Bound]], meaning: Callable[[_Bound], object]
-) -> _Bound:
-    """Return what the factors' jobs take for one thing. Those that can be bound must agree."""
-    found = []
-    errors = []
-    for bind in tries:
-        try:
-            found.append(bind())
-        except JobError as error:
-            errors.append(error)
-    if not found:
-        raise errors[0]
+def _agreed(what: str, found: Sequence[_Bound], meaning: Callable[[_Bound], object]) -> _Bound:
+    """Return what the factors' jobs take for one thing, on which they must agree."""
     if any(meaning(other) != meaning(found[0]) for other in found):
         raise JobError(
             f"the factors take {what} from different columns. Say which with --column or, if "
-            "those are different things, `rename` one."
+            "those are different things, `rename` one and give its column too."
         )
     return found[0]
 
@@ -100,13 +89,13 @@ def _locator(function: Function, application: Application) -> Locator:
         jobs: list[Definitions] = [*(users or function.recipes)]
         binders = map(application.binder, jobs or [Definitions()])
         unit = function.units.get(name, "")
-        tries = (partial(_axis, binder, name, check, unit) for binder in binders)
-        axes[name] = _agreed(f'"{name}"', tries, lambda expression: expression.signature)
+        found = [_axis(binder, name, check, unit) for binder in binders]
+        axes[name] = _agreed(f'"{name}"', found, lambda expression: expression.signature)
 
     if function.grid.sky is None:
         return Locator(function.grid, _place_for_callables(function, application), axes)
     on_sky: list[Definitions] = [recipe for recipe in function.recipes if recipe.sky]
-    places = (partial(_place, function, own, application) for own in on_sky or [Definitions()])
+    places = [_place(function, own, application) for own in on_sky or [Definitions()]]
     return Locator(function.grid, _agreed("the positions", places, _signatures), axes)
 
 
@@ -143,7 +132,40 @@ def _place(
     has_positions = application.columns.keys() & {"ra", "dec"}
     if sky.source_id and (has_positions or not takes_ids or not binder.knows(sky.source_id)):
         sky = sky.model_copy(update={"source_id": None})
-    return bind_place(binder, sky, takes_pixels=function.takes_pixels)
+    if len({own.get("unit") for own in skies}) > 1:
+        sky = sky.model_copy(update={"unit": None})
+    place = bind_place(binder, sky, takes_pixels=function.takes_pixels)
+    if isinstance(place, FromPosition) and sky.unit in ("hour", "rad"):
+        _refuse_degrees(binder, sky)
+    return place
+
+
+def _refuse_degrees(binder: Binder, sky: SkySection) -> None:
+    """Refuse bare positions that are too large for the unit in which the job had its own."""
+    first, second = sky.coordinates().values()
+    if not binder.knows(first):
+        return
+    longitude = binder.scope.parse(first)
+    is_text = any(rows[longitude].kind == "U" for rows in binder.catalog.blanks(longitude.columns))
+    if binder.unit(longitude) or is_text:
+        return
+    full_turn = 24 if sky.unit == "hour" else 2 * np.pi + 1e-6
+    largest = 0.0
+
+    def is_too_large(ends: Floats) -> bool:
+        nonlocal largest
+        largest = np.abs(ends).max()
+        return largest > full_turn
+
+    binder.extent([longitude], is_too_large)
+    if largest > full_turn:
+        advice = f'--column "{first}={first} / 15"'
+        if sky.unit == "rad":
+            advice = " ".join(f'--column "{name}=radians({name})"' for name in (first, second))
+        raise JobError(
+            f"the job has `sky.unit: {sky.unit}`, but {first} reaches {largest:g} here. If these "
+            f"are degrees, add {advice}."
+        )
 
 
 def _place_for_callables(
@@ -177,12 +199,14 @@ def _where(
 
 def _binder_for(recipe: Recipe, application: Application) -> Binder:
     """Return a binder in which a job's name for an axis means the axis as it is called now."""
-    renamed = {
-        own: '"{}"'.format(name.replace('"', '""'))
-        for own, name in recipe.axes.items()
-        if own != name
+    renamed = {own: name for own, name in recipe.axes.items() if own != name}
+    # In two steps, since two axes may have swapped their names.
+    saved = {
+        f"axis {at}": '"{}"'.format(name.replace('"', '""'))
+        for at, name in enumerate(renamed.values())
     }
-    return application.with_columns(renamed).binder(recipe)
+    restored = {own: f'"{alias}"' for own, alias in zip(renamed, saved, strict=True)}
+    return application.with_columns(saved | restored).binder(recipe)
 
 
 def _conditions(recipes: Sequence[Recipe], application: Application) -> set[str]:
