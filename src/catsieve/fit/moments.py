@@ -6,8 +6,8 @@ the third derivative of the log density across one bin.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial, reduce
+from typing import Self
 
 import numpy as np
 
@@ -24,53 +24,10 @@ _MOST_BINS = 4 * BINS  # over all parts, which have fewer each if they are many
 
 @dataclass(frozen=True)
 class MomentSums:
-    """Σu, Σud and Σud² in each bin, where d is a row's offset from the bin's low edge, in bins."""
+    """Σu in each cell, and Σud and Σud² along each observable.
 
-    weight: Floats
-    first: Floats
-    second: Floats
-
-    @classmethod
-    def zero(cls, bins: int) -> Self:
-        return cls(np.zeros(bins), np.zeros(bins), np.zeros(bins))
-
-    def __getitem__(self, bins: slice) -> "MomentSums":
-        return MomentSums(self.weight[bins], self.first[bins], self.second[bins])
-
-    def add(self, bins: Ints, offsets: Floats, weights: Floats) -> None:
-        """Add rows. `weights` is overwritten, since a new array would cost more than the sums."""
-        np.add.at(self.weight, bins, weights)
-        weights *= offsets
-        np.add.at(self.first, bins, weights)
-        weights *= offsets
-        np.add.at(self.second, bins, weights)
-
-    def __add__(self, other: "MomentSums") -> "MomentSums":
-        return MomentSums(
-            self.weight + other.weight, self.first + other.first, self.second + other.second
-        )
-
-    def points(self, low: float, high: float, merge: int) -> Points:
-        """Return two points, at mean ± sd, for each occupied group of `merge` bins."""
-        if not len(bins := np.flatnonzero(self.weight)):
-            return Points(np.empty((1, 0)), np.empty(0))
-        groups, shift = np.divmod(bins, merge)
-        # Measured from its group's low edge, an offset is d + shift.
-        weight = self.weight[bins]
-        first = self.first[bins] + shift * weight
-        second = self.second[bins] + shift * (2 * self.first[bins] + shift * weight)
-        starts = np.flatnonzero(np.diff(groups, prepend=-1))
-        weight, first, second = (np.add.reduceat(sums, starts) for sums in (weight, first, second))
-        mean = first / weight
-        spread = np.sqrt(np.maximum(second / weight - mean**2, 0))
-        places = (groups[starts] * merge + mean + [[-1], [1]] * spread).ravel()
-        x = np.clip(low + places * ((high - low) / len(self.weight)), low, high)
-        return Points(x[np.newaxis], np.tile(weight / 2, 2))
-
-
-@dataclass(frozen=True)
-class CellSums:
-    """The same in the cells of several observables, with a Σud and a Σud² along each."""
+    d is a row's offset from the cell's low edge, in bins.
+    """
 
     weight: Floats
     firsts: Floats  # observables by cells
@@ -80,43 +37,54 @@ class CellSums:
     def zero(cls, cells: int, observables: int) -> Self:
         return cls(np.zeros(cells), *np.zeros((2, observables, cells)))
 
-    def __getitem__(self, cells: slice) -> "CellSums":
-        return CellSums(self.weight[cells], self.firsts[:, cells], self.seconds[:, cells])
+    def __getitem__(self, cells: slice) -> "MomentSums":
+        return MomentSums(self.weight[cells], self.firsts[:, cells], self.seconds[:, cells])
 
-    def add(self, cells: Ints, offsets: Floats, weights: Floats) -> None:
+    def add(self, cells: Ints, offsets: Sequence[Floats], weights: Floats) -> None:
+        """Add rows. `weights` is overwritten, since a new array would cost more than the sums."""
         np.add.at(self.weight, cells, weights)
-        for first, second, along in zip(self.firsts, self.seconds, offsets, strict=True):
-            np.add.at(first, cells, amounts := weights * along)
-            np.add.at(second, cells, amounts * along)
+        for at, along in enumerate(offsets):
+            amounts = weights if at == len(offsets) - 1 else weights.copy()
+            amounts *= along
+            np.add.at(self.firsts[at], cells, amounts)
+            amounts *= along
+            np.add.at(self.seconds[at], cells, amounts)
 
-    def __add__(self, other: "CellSums") -> "CellSums":
-        return CellSums(
+    def __add__(self, other: "MomentSums") -> "MomentSums":
+        return MomentSums(
             self.weight + other.weight, self.firsts + other.firsts, self.seconds + other.seconds
         )
 
-    def points(self, ranges: Ranges, merge: int) -> Points:
-        """Return two points along each observable, which keep a group of cells' mean and spread."""
+    def points(self, ranges: Ranges, side: int, merge: int) -> Points:
+        """Return two points along each observable, which keep a group of cells' mean and spread.
+
+        Along each observable there are `side` bins, and a group has `merge` of them.
+        """
         count = len(ranges)
         cells = np.flatnonzero(self.weight)
-        shape = (SIDES[count],) * count
-        corners = np.array(np.unravel_index(cells, shape))
-        _, group = np.unique(
-            np.ravel_multi_index(tuple(corners // merge), shape), return_inverse=True
-        )
+        if not len(cells):
+            return Points(np.empty((count, 0)), np.empty(0))
+        shape = (side,) * count
+        corners, shifts = np.divmod(np.unravel_index(cells, shape), merge)
+        groups = np.ravel_multi_index(tuple(corners), shape)
+        order = np.argsort(groups, kind="stable")
+        starts = np.flatnonzero(np.diff(groups[order], prepend=-1))
+
+        def by_group(sums: Floats) -> Floats:
+            return np.add.reduceat(sums.take(order, axis=-1), starts, axis=-1)
+
+        # Measured from its group's low edge, an offset is d + shift.
         weight = self.weight[cells]
-        first = self.firsts[:, cells]
-        squares = self.seconds[:, cells] + corners * (2 * first + corners * weight)
-        total = np.bincount(group, weight)
-        mean, square = (
-            np.array([np.bincount(group, along) for along in sums]) / total
-            for sums in (first + corners * weight, squares)
-        )
+        firsts = self.firsts[:, cells]
+        total = by_group(weight)
+        mean = by_group(firsts + shifts * weight) / total
+        square = by_group(self.seconds[:, cells] + shifts * (2 * firsts + shifts * weight)) / total
         reach = np.sqrt(count * np.maximum(square - mean**2, 0))
-        places = np.hstack(
-            [mean + step[:, None] * reach for step in (*np.eye(count), *-np.eye(count))]
-        )
+        centres = corners[:, order[starts]] * merge + mean
+        steps = np.vstack([-np.eye(count), np.eye(count)])
+        places = np.hstack([centres + step[:, None] * reach for step in steps])
         low, high = np.array(ranges).T[:, :, None]
-        x = np.clip(low + places * (high - low) / SIDES[count], low, high)
+        x = np.clip(low + places * ((high - low) / side), low, high)
         return Points(x, np.tile(total / (2 * count), 2 * count))
 
 
@@ -155,12 +123,6 @@ def bins_of(x: Floats, low: float, high: float, count: int) -> tuple[Ints, Float
     return bins, offsets
 
 
-if TYPE_CHECKING:
-    _Sums = Any  # two of one kind add, which a union cannot say
-else:
-    _Sums = MomentSums | CellSums
-
-
 @dataclass
 class Binned:
     """The moments of some rows. A spread needs weights of one sign, so the signs are kept apart.
@@ -171,22 +133,16 @@ class Binned:
     ranges: list[tuple[float, float]]
     bins: int  # of one part
     rows_by_part: Ints
-    # Each is `MomentSums`, or `CellSums` if there are several observables.
-    positive: _Sums
-    negative: _Sums | None  # this and the next only if the rows have weights
-    squared: _Sums | None
+    positive: MomentSums
+    negative: MomentSums | None  # this and the next only if the rows have weights
+    squared: MomentSums | None
 
     @classmethod
     def empty(cls, ranges: Ranges, *, weighted: bool, parts: int = 1) -> Self:
         fine_enough = (BINS // merge for merge in MERGES if parts * BINS // merge <= _MOST_BINS)
         count = len(ranges)
         bins = next(fine_enough, BINS // MERGES[-1]) if count == 1 else SIDES[count] ** count
-
-        def zero() -> MomentSums | CellSums:
-            return (
-                MomentSums.zero(parts * bins) if count == 1 else CellSums.zero(parts * bins, count)
-            )
-
+        zero = partial(MomentSums.zero, parts * bins, count)
         negative, squared = (zero() if weighted else None for _ in range(2))
         return cls(list(ranges), bins, np.zeros(parts, np.int64), zero(), negative, squared)
 
@@ -196,15 +152,17 @@ class Binned:
         binned.add(x, u)
         return binned
 
-    def _locate(self, x: Floats) -> tuple[Ints, Floats]:
-        if len(self.ranges) == 1:
-            return bins_of(x.ravel(), *self.ranges[0], self.bins)
-        side = SIDES[len(self.ranges)]
+    @property
+    def _side(self) -> int:
+        """The bins along each observable."""
+        return SIDES.get(len(self.ranges), self.bins)
+
+    def _locate(self, x: Floats) -> tuple[Ints, Sequence[Floats]]:
+        pairs = zip(np.atleast_2d(x), self.ranges, strict=True)
         bins, offsets = zip(
-            *(bins_of(along, *span, side) for along, span in zip(x, self.ranges, strict=True)),
-            strict=True,
+            *(bins_of(along, *span, self._side) for along, span in pairs), strict=True
         )
-        return reduce(lambda cells, along: cells * side + along, bins), np.array(offsets)
+        return reduce(lambda cells, along: cells * self._side + along, bins), offsets
 
     def add(self, x: Floats, u: Floats | None, parts: Ints | None = None) -> None:
         bins, offsets = self._locate(x)
@@ -246,10 +204,10 @@ class Binned:
     def rows(self) -> int:
         return int(self.rows_by_part.sum())
 
-    def _points(self, sums: MomentSums | CellSums, merge: int) -> Points:
-        if isinstance(sums, CellSums):
-            return sums.points(self.ranges, merge)
-        return sums.points(*self.ranges[0], max(merge * self.bins // BINS, 1))
+    def _points(self, sums: MomentSums, merge: int) -> Points:
+        if len(self.ranges) == 1:  # of which many parts have fewer bins than the finest
+            merge = max(merge * self.bins // BINS, 1)
+        return sums.points(self.ranges, self._side, merge)
 
     def points(self, merge: int = 1) -> Points:
         """Return points of weight Σu, for groups of `merge` of the finest bins."""
