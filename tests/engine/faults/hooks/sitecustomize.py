@@ -32,7 +32,7 @@ def act():
         os.kill(os.getpid(), getattr(signal, FAULT["do"]))
 
 
-def watched(scan, chunk, report, once=Scan._once):
+def watched(scan, chunk, report, once=Scan.__call__):
     name = type(scan.reductions[0]).__name__
     with (HOME / "tasks").open("a") as log:
         print(name, chunk.index, file=log)
@@ -65,6 +65,6 @@ def counted(move, moves=iter(range(10**6))):  # noqa: B008
     return moving
 
 
-Scan._once, shards.merge = watched, merge
+Scan.__call__, shards.merge = watched, merge
 if "at_move" in FAULT:
     Path.rename, Path.replace = counted(Path.rename), counted(Path.replace)
