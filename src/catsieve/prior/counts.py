@@ -215,4 +215,4 @@ def _stands_out(census: Census, cells: Cells) -> Bools:
     rarer = sum_by(pixels, cells.k if is_success_rarer else cells.n - cells.k)
     expected = sum_by(pixels, cells.n) * total / census.rows
     least = np.maximum(hyper.STANDOUT_SHARE * total, hyper.STANDOUT_RATE * expected)
-    return (rarer > least)[pixels]
+    return ((rarer > least) & (rarer >= hyper.STANDOUT_COUNT))[pixels]

@@ -103,6 +103,7 @@ SAMPLE_BLOCKS = 48  # and at least so many, so that it shows the sky
 # That adds at most 500 pixels, and a tenth of the rows.
 STANDOUT_SHARE = 0.002
 STANDOUT_RATE = 10
+STANDOUT_COUNT = 5  # fewer come by chance, and a sample with all of those would be biased
 SCATTER_CELLS = 6_000  # the most informative, from which the scatter is learnt
 RAMP_ROUND = 1  # not sooner, or the ramps would hide the bands
 CROWDING_BOLDNESS = 1.8  # times its Newton step, since the shifts hide much of its effect
