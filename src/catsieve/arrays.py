@@ -40,6 +40,11 @@ def distinct(ordered: Ints) -> Ints:
     return ordered[starts_run(ordered)]
 
 
+def joined_ranges(starts: Ints, sizes: Ints) -> Ints:
+    """Return the numbers of some ranges, end to end."""
+    return np.repeat(starts + sizes - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
+
+
 def require_finite(what: str, *arrays: Any) -> None:
     """Raise if catsieve's own numbers have gone wrong, before anything is built on them."""
     if not all(np.isfinite(array).all() for array in arrays):

@@ -118,8 +118,9 @@ class Bound:
         converted = {name for annotator in self.annotators for name in annotator.any_unit}
         names = sorted({*columns_of(used)} - converted - self.request.columns.keys())
         units = {name: self.catalog.unit(name) for name in names}
+        nodes = nodes_of(used)
         for table in self.tables:
-            units |= table.units(nodes_of(used))
+            units |= table.units(nodes)
         for name, now in units.items():
             for before in (job.units.get(name.casefold()) for job in jobs):
                 if conflict(before, now):

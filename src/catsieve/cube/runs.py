@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from catsieve.arrays import Bools, Floats, Ints
+from catsieve.arrays import Bools, Floats, Ints, joined_ranges
 
 DEEPEST = 29
 
@@ -80,5 +80,4 @@ class Runs:
     def pixels(self, order: int) -> Ints:
         """Return those pixels, in order."""
         starts, stops = self._touched(order)
-        sizes = stops - starts
-        return np.repeat(stops - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
+        return joined_ranges(starts, stops - starts)

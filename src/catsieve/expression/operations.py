@@ -145,7 +145,8 @@ def _as_flag(side: Values, other: Values) -> Values:
 
 def compare(function: np.ufunc, left: Values, right: Values) -> Values:
     """Compare exactly, and a stored float with a literal in the stored precision."""
-    left, right = _as_flag(left, right), _as_flag(right, left)
+    left = _as_flag(left, right)
+    right = _as_flag(right, left)
     _refuse_mixed([left, right])
     result = np.asarray(function(left.data, right.data))
     whole, real = (left, right) if right.kind == "f" else (right, left)

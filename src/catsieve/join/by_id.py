@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from catsieve.analysis.base import Run
-from catsieve.arrays import Bools, Ints
+from catsieve.arrays import Bools, Ints, starts_run
 from catsieve.binding.binder import Binder, refuse_padded
 from catsieve.binding.ids import IdCheck, comparable
 from catsieve.engine.reduction import Partial, Reduction, Tally
@@ -19,7 +19,7 @@ from catsieve.expression.values import from_arrow
 from catsieve.join.columns import Match
 from catsieve.join.record import TableAccount
 from catsieve.join.spec import TableSection
-from catsieve.join.table import Loaded, SecondTable, firsts
+from catsieve.join.table import Loaded, SecondTable
 from catsieve.storage.staging import Staging
 
 
@@ -52,7 +52,7 @@ class ById(SecondTable):
         ids, present = loaded.keys
         order = np.flatnonzero(present)
         order = order[np.lexsort((loaded.costs[order], ids[order]))]
-        is_first = firsts(ids[order])
+        is_first = starts_run(ids[order])
         if not self._best:
             self._refuse_differing(loaded, order, np.flatnonzero(~is_first))
         chosen = order[is_first]

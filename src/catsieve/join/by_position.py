@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from catsieve.analysis.base import Run
-from catsieve.arrays import Bools, Floats, Ints
+from catsieve.arrays import Bools, Floats, Ints, starts_run
 from catsieve.binding.binder import Binder
 from catsieve.binding.positions import Position, bind_position
 from catsieve.catalog.source import BATCH_ROWS, field
@@ -19,7 +19,7 @@ from catsieve.expression.tree import Expression
 from catsieve.join.nearest import Nearest, fine_order, spots
 from catsieve.join.record import TableAccount
 from catsieve.join.spec import TableSection
-from catsieve.join.table import MAX_ROWS, Loaded, SecondTable, firsts
+from catsieve.join.table import MAX_ROWS, Loaded, SecondTable
 from catsieve.spec.base import degrees_in
 from catsieve.storage.staging import Staging
 
@@ -32,7 +32,7 @@ _CROWDED = 1.7  # candidates in the mean, at which most rows have several
 def _best_of_each(groups: Any, *costs: Any) -> Ints:
     """Return the place of each group's least entry, by one cost after another, in group order."""
     order = np.argsort(groups, kind="stable")
-    is_first = firsts(groups[order])
+    is_first = starts_run(groups[order])
     contested = np.flatnonzero(~(is_first & np.append(is_first[1:], True)[: len(order)]))
     rivals = order[contested]
     order[contested] = rivals[np.lexsort([key[rivals] for key in (*costs[::-1], groups)])]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from catsieve.arrays import Floats, Ints
+from catsieve.arrays import Floats, Ints, distinct, joined_ranges
 from catsieve.binding.positions import Position
 from catsieve.cube.sky import Sky
 from catsieve.engine.reduction import Partial, Reduction, Tally
@@ -45,13 +45,9 @@ def spots(ra: Floats, dec: Floats) -> NDArray[np.uint64]:
     return (first ^ first >> np.uint64(32)) * _ODD + second
 
 
-def _joined_ranges(starts: Ints, sizes: Ints) -> Ints:
-    return np.repeat(starts + sizes - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
-
-
 def _distinct(pixels: Ints) -> Ints:
-    ordered = np.sort(pixels[np.diff(pixels, prepend=-9) != 0])
-    return ordered[np.diff(ordered, prepend=-9) != 0]
+    # Dropping neighbouring repeats first leaves less to sort.
+    return distinct(np.sort(distinct(pixels)))
 
 
 def _with_neighbours(pixels: Ints, order: int) -> Ints:
@@ -135,7 +131,7 @@ class _Search:
         reached = _with_neighbours(occupied, nearest.coarse)
         starts, stops = (np.searchsorted(table_pixels, (reached + end) << shift) for end in (0, 1))
         sizes = stops - starts
-        candidates = _joined_ranges(starts, sizes)
+        candidates = joined_ranges(starts, sizes)
         if not len(candidates):
             return
         inside = reached < len(counts)
@@ -169,7 +165,7 @@ class _Search:
         matched = np.flatnonzero(np.isfinite(chords[:, 0]))
         spot = places[matched, 0]
         theirs = np.repeat(matched, sizes[spot])
-        ours = by_spot[_joined_ranges(starts[spot], sizes[spot])]
+        ours = by_spot[joined_ranges(starts[spot], sizes[spot])]
         return [
             candidates[theirs],
             keys[ours],

@@ -185,8 +185,3 @@ class SecondTable(ABC):
             pa.ipc.new_file(str(draft), batch.schema) as file,
         ):
             file.write_batch(batch)
-
-
-def firsts(ordered: Any) -> Any:
-    """Return which of some sorted values differ from the one before."""
-    return np.append(np.ones(min(len(ordered), 1), np.bool_), ordered[1:] != ordered[:-1])
