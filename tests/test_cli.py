@@ -73,7 +73,7 @@ def test_demo(cli, tmp_path):
     assert shown.exit_code == 0
     assert "WARNING" not in shown.stdout
     lines = [line.split() for line in shown.stdout.splitlines()]
-    true, weighted = [map(float, line[1:]) for line in lines if line[:1] == ["signal"]][1]
+    true, weighted = next(map(float, line[1:]) for line in lines if line[:1] == ["signal"])
     assert weighted == pytest.approx(true, abs=0.06)
     assert all(Path(line[0]).is_file() for line in lines[-3:])
     edited = tmp_path / "catsieve-demo" / "d_decays.yaml"

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import stats
 
 import catsieve
+from bench import quiet
 from bench.toys import MODEL, run
 
 # How the failing probes differ: in width, in position, and in their background's slope.
@@ -208,6 +209,7 @@ def main(toys: int, only: str) -> None:
     cases["two observables"] = two_observables
     for kind in ("rounded", "vetoed", "rounded and vetoed"):
         cases[f"coarse, {kind}"] = partial(coarse, kind, 100_000)
+    cases |= {f"quiet, {name}": toy for name, toy in quiet.CASES.items()}
     with ProcessPoolExecutor() as pool:
         for name, toy in cases.items():
             if only in name:

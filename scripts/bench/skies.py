@@ -19,9 +19,10 @@ from catsieve.cube.sharded import ShardedCube
 from catsieve.cube.sky import Sky
 from catsieve.cube.sparse import Cube
 from catsieve.functions.counted import Counted
-from catsieve.functions.learnt import bayesian
+from catsieve.functions.learnt import under_prior
 from catsieve.functions.points import locate
 from catsieve.functions.selection_function import SelectionFunction
+from catsieve.functions.spec import BetaPrior
 from catsieve.storage.record import RowCounts
 
 BRIGHT_STARS = Path(__file__).resolve().parents[3] / "shared/data/gaia_bright/gaia_g10.parquet"
@@ -52,7 +53,9 @@ def function_of(grid, keys, n, k, pixels=(0,), prior=None) -> SelectionFunction:
     """Return the selection function of some cells, in shards that start at these pixels."""
     cube = Split(grid, Cube(keys, {"n": n, "k": k}), pixels)
     rows = RowCounts(read=int(n.sum()), used=int(n.sum()))
-    return SelectionFunction(Counted("s", grid, bayesian(cube, {"n": "n", "k": "k"}, prior), rows))
+    prior = BetaPrior(alpha=prior[0], beta=prior[1]) if prior else "hierarchical"
+    estimator = under_prior(cube, {"n": "n", "k": "k"}, prior)
+    return SelectionFunction(Counted("s", grid, estimator, rows))
 
 
 def counted(grid, n, k, pixels=(0,), prior=None) -> SelectionFunction:

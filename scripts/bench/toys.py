@@ -105,7 +105,8 @@ def toy(weighted: bool, seed: int, *, checks: bool = True) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/toys", description=__doc__)
-    from bench import corrections, fits, prior, real_fits, skies  # some of them import this module
+    # Some of these import this module.
+    from bench import corrections, fits, prior, real_fits, skies, tag_and_probe
 
     seeded = {
         "skies": (skies.main, 6),
@@ -113,7 +114,7 @@ def main() -> None:
         "parts": (prior.parts, 1),
         "corrections": (corrections.main, 100),
     }
-    kinds = ["simple", "fits", "real", *seeded]
+    kinds = ["simple", "fits", "probes", "real", *seeded]
     parser.add_argument("kind", nargs="?", choices=kinds, default="simple")
     parser.add_argument("--toys", type=int, help="how many; each kind has its own default")
     parser.add_argument("--only", default="", help="of the fits, those whose names have this text")
@@ -125,8 +126,8 @@ def main() -> None:
     if options.kind == "real":
         real_fits.main(Path(__file__).resolve().parents[3] / "shared" / "data" / "cms")
         return
-    if options.kind == "fits":
-        fits.main(options.toys or 300, options.only)
+    if options.kind in ("fits", "probes"):
+        (fits if options.kind == "fits" else tag_and_probe).main(options.toys or 100, options.only)
         return
     count = options.toys or 2_000
     for weighted in (False, True):

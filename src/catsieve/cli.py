@@ -195,12 +195,13 @@ def run(job: str, output: str | None, overwrite: bool, **options: Any) -> None:
 @_command
 @click.argument("result")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole record, as JSON.")
-def show(result: str, as_json: bool) -> None:
+@click.option("--all", "everything", is_flag=True, help="Add V, and where the time went.")
+def show(result: str, as_json: bool, everything: bool) -> None:
     """Print the summary of a stored RESULT."""
     from catsieve.app.result import open
 
     opened = open(result)
-    _say(json.dumps(opened.record, indent=1) if as_json else opened.summary())
+    _say(json.dumps(opened.record, indent=1) if as_json else opened.summary(all=everything))
 
 
 def _tracks(context: object, option: object, texts: tuple[str, ...]) -> dict[str, dict[str, str]]:
@@ -260,7 +261,9 @@ def apply(
 @click.option("--format", help="nc, fits, csv, root or gaiaunlimited.  [default: by FILE's suffix]")
 @click.option("--subsample", metavar="NAME", help="Which one, if there are several.")
 @click.option(
-    "--prior", metavar="NAME", help="uniform, jeffreys or hierarchical, in place of the job's."
+    "--prior",
+    metavar="NAME",
+    help="uniform, jeffreys, hierarchical or none, in place of the job's.",
 )
 @click.option("--order", type=int, metavar="N", help="A lower HEALPix order.")
 @click.option("--weights", is_flag=True, help="Write the sWeights instead, as a ROOT friend tree.")

@@ -1,5 +1,6 @@
 """Plain text for summaries."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -17,3 +18,9 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
         ).rstrip()
         for row in rows
     ]
+
+
+def measured(value: float, error: float) -> tuple[str, str]:
+    """Return a value and "± error", with two digits of the error."""
+    digits = max(1 - math.floor(math.log10(error)), 0)
+    return f"{value:.{digits}f}", f"± {error:.{digits}f}"

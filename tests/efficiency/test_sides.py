@@ -8,6 +8,7 @@ from bench.toys import MODEL
 from helpers import write
 
 import catsieve
+from catsieve import efficiency
 from catsieve.selection import shards
 
 MAP = {"weight": "sw_signal", "subsamples": {"id": "passes"}}
@@ -59,6 +60,7 @@ def test_sums_of_cells_have_the_errors_of_a_coarser_job(
     table = probes("alike").assign(year=lambda rows: rows.index % 2)
     model = MODEL | {"split": {"year": {"values": [0, 1]}}, "shared": ["signal.sigma"]}
     catalog, selection = write(tmp_path, table, [4_000]), MAP | {"shapes": shapes}
+    monkeypatch.setattr(efficiency.run, "MOST_CELLS", 2)  # so that both jobs make the same fits
     fine, coarse = (
         run(
             catalog,

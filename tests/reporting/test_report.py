@@ -118,7 +118,7 @@ def test_figures_show_the_results_numbers(run, tmp_path):
         sw.histogram("t")["sw_signal"],
     )
     np.testing.assert_allclose(
-        sf.plot_axis("pt", ax=new_axes()).lines[0].get_ydata()[::2],
+        sf.plot_axis("pt", ax=new_axes()).lines[0].get_ydata().astype(float),
         sf.sum_out("t").query(pt=[0, 2]),
     )
     np.testing.assert_allclose(

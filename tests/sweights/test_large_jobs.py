@@ -62,7 +62,7 @@ def test_a_model_with_nothing_to_fit_takes_two_passes(run):
         table, sweights=PEAK | {"components": {"signal": signal, "background": background}}
     )
     scans = [step["title"] for step in result.record["passes"] if step["rows"]]
-    assert scans == ["Summing V⁻¹", "Weighing"]
+    assert scans == ["Binning", "Weighing"]
     peak = stats.norm(5280, 20).pdf(table["mass"])
     rest = stats.truncexpon(1.2, 5000, 500).pdf(table["mass"])
     shares = np.array([peak, rest]) / (2_000 * peak + 8_000 * rest)

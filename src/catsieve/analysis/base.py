@@ -73,6 +73,14 @@ class Pending(Generic[R]):
     finish: Callable[[Totals], R]  # which may scan again
 
 
+@dataclass(frozen=True)
+class FirstScan:
+    """A reduction with a `key`, which `start` will ask for, and which needs nothing from it."""
+
+    catalog: Catalog
+    reduction: Reduction[Any]
+
+
 class Work(ABC, Generic[R]):
     """A section that is bound to its catalog, and so is known to be able to run."""
 
@@ -105,6 +113,10 @@ class Work(ABC, Generic[R]):
     def describe(self) -> list[str]:
         """Return its lines in the plan that `check` prints."""
 
+    def first_scans(self, run: Run) -> Sequence[FirstScan]:
+        """Return those that can share a pass with other sections' before any of them starts."""
+        return ()
+
     @abstractmethod
     def start(self, run: Run) -> Pending[R]:
         """Do whatever must come before the shared scan, such as a fit."""
@@ -119,6 +131,8 @@ class Stored(Generic[S, R]):
     folder: Path
     inputs: Inputs
     definitions: Definitions  # the job's
+    part_of: Callable[["Analysis[Any, Any]"], "Stored[Any, Any]"]  # another analysis' part
+    shows_all: bool = False  # whether the summary is to have the details too
 
 
 @dataclass(frozen=True)
@@ -216,6 +230,7 @@ class Analysis(ABC, Generic[S, R]):
     section_type: type[S]
     record_type: type[R]
     gives_columns = False  # if so, it is bound before the job's `columns`, and is no job by itself
+    summary_order = 2  # the lowest comes first. A function is what most jobs are for
     unasked: S | None = None  # the section that it has if it runs though the job names none
 
     def is_called_for(self, earlier: Findings) -> bool:

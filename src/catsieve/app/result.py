@@ -3,6 +3,7 @@
 import html
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +25,7 @@ from catsieve.errors import DataError, JobError, UnknownNameError, quoted, sugge
 from catsieve.expression.sphere import SKY_DEGREES
 from catsieve.functions import saved
 from catsieve.functions.base import Function
-from catsieve.functions.estimators import FixedPrior, Tabulated
+from catsieve.functions.estimators import FixedPrior, NoPrior, Tabulated
 from catsieve.functions.export.fits import Archive
 from catsieve.functions.learnt import LearntPrior
 from catsieve.functions.selection_function import SelectionFunction
@@ -40,7 +41,7 @@ from catsieve.text import aligned
 if TYPE_CHECKING:
     import pandas as pd
 
-_ESTIMATORS = {kind.kind: kind for kind in (FixedPrior, LearntPrior, Tabulated, Weighted)}
+_ESTIMATORS = {kind.kind: kind for kind in (FixedPrior, LearntPrior, NoPrior, Tabulated, Weighted)}
 _TITLES = {
     "probability": "Selection function",
     "efficiency": "Efficiency map",
@@ -74,7 +75,7 @@ class StoredResult:
             weights = " Its sWeights are Parquet files, in weights/." if has_weights else ""
             raise JobError(f"{self.path} has no `{analysis.name}` section.{weights}")
         record = self._folder.parse(analysis.record_type, self.content.get(analysis.name))
-        return Stored(section, record, self.path, self.record.inputs, self.definitions)
+        return Stored(section, record, self.path, self.record.inputs, self.definitions, self.part)
 
     @cached_property
     def definitions(self) -> Definitions:
@@ -191,22 +192,25 @@ class Result:
             )
         return plot_agreement(variable, known[variable], ax)
 
-    def summary(self) -> str:
+    def summary(self, *, all: bool = False) -> str:
         """Describe the result.
+
+        Args:
+            all: Whether to add the details: V, and where the time went.
 
         Returns:
             The text that `catsieve show` prints.
 
         >>> result.summary().splitlines()[0]
-        'Catalog: a table in memory'
+        'Selection function'
         """
         stored = self.stored
+        analyses = sorted(stored.analyses, key=lambda analysis: analysis.summary_order)
         blocks = [
             [f"WARNING: {warning}" for warning in self.warnings],
-            [f"Catalog: {stored.record.inputs}"],
-            *(analysis.summary(stored.part(analysis)) for analysis in stored.analyses),
-            _time_table(stored.record.passes),
-            [f"Result: {self.path}"],
+            *(own.summary(replace(stored.part(own), shows_all=all)) for own in analyses),
+            _time_table(stored.record.passes) if all else [],
+            [f"Catalog: {stored.record.inputs}", f"Result: {self.path}"],
         ]
         return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -249,7 +253,7 @@ class LoneFunction(Result):
     def stored(self) -> StoredResult:
         raise JobError(f"{self.path} holds a function alone, with no fit and no checks.")
 
-    def summary(self) -> str:
+    def summary(self, *, all: bool = False) -> str:
         function = self.subsample().function
         kind = _TITLES[function.quantity]
         lines = [f"{kind} {function.name}, from {self._origin}", f"  {function.grid}"]

@@ -1,11 +1,12 @@
 """`check` and `run`."""
 
 import platform
+from collections.abc import Sequence
 from functools import cache, partial
 from importlib import metadata
 from typing import Any
 
-from catsieve.analysis.base import Findings, Run, Work
+from catsieve.analysis.base import Findings, FirstScan, Run, Work
 from catsieve.app import result
 from catsieve.app.copying import copied
 from catsieve.app.plan import Plan, bind, make_plan
@@ -163,7 +164,10 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
         engine.keep_columns(catalog.chunks, plan.columns)
     used = [each for work in works.values() for each in (*work.expressions, *work.elsewhere)]
     run = Run(engine, staging, catalog, catalog.warnings[:10], Findings(), used)
-    started = {name: work.start(run) for name, work in works.items()}
+    givers = [analysis.name for analysis in plan.job.analyses if analysis.gives_columns]
+    started = {name: works[name].start(run) for name in givers}
+    _scan_ahead(engine, [scan for work in works.values() for scan in work.first_scans(run)])
+    started |= {name: work.start(run) for name, work in works.items() if name not in givers}
     reductions = [reduction for pending in started.values() for reduction in pending.reductions]
     own_titles = [work.scan_title for work in works.values() if work.scan_title != Work.scan_title]
     title = own_titles[0] if own_titles else Work.scan_title
@@ -178,6 +182,13 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
         passes=engine.passes,
         **records,
     )
+
+
+def _scan_ahead(engine: Engine, scans: Sequence[FirstScan]) -> None:
+    """Make one pass over each catalog. The engine keeps the sums for when they are asked for."""
+    for catalog in {id(scan.catalog): scan.catalog for scan in scans}.values():
+        reductions = [scan.reduction for scan in scans if scan.catalog is catalog]
+        engine.scan("Binning", reductions, catalog.chunks)
 
 
 @cache

@@ -69,6 +69,7 @@ class Binder:
         self.tables: Tables | None = None
         self.joined: dict[Expression, ColumnSource] = {}
         self.defined: list[str] = []
+        self.found: dict[str, Catalog] = {}  # the other catalogs, so that each is opened once
         self.define(columns)
 
     def source(self, expression: Expression) -> ColumnSource | None:
@@ -143,8 +144,11 @@ class Binder:
 
     def find(self, patterns: Sequence[str], read: ReadSection | None, keys: Keys) -> Catalog:
         """Return another catalog that the job names."""
-        with self.document.at(*keys):
-            return Catalog.find(patterns, self.document.folder, read)
+        key = repr([patterns, read])
+        if key not in self.found:
+            with self.document.at(*keys):
+                self.found[key] = Catalog.find(patterns, self.document.folder, read)
+        return self.found[key]
 
     def on(self, catalog: Catalog, columns: Mapping[str, str]) -> "Binder":
         """Return a binder for another catalog, which inherits the job's joins and `columns`."""
@@ -169,6 +173,12 @@ class Binder:
     def knows(self, text: str) -> bool:
         try:
             return bool(self.scope.parse(text))
+        except JobError:
+            return False
+
+    def has(self, name: str) -> bool:
+        try:
+            return bool(self.scope.resolve(name))
         except JobError:
             return False
 

@@ -1,6 +1,6 @@
 """The `agreement` section: how far the job's rows are from a reference, variable by variable."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -18,7 +18,7 @@ from catsieve.checks.record import Agreement, AgreementRecord
 from catsieve.checks.spec import AgreementSection
 from catsieve.errors import DataError, JobError
 from catsieve.expression.tree import Expression
-from catsieve.sweights.fitting import JobFits
+from catsieve.sweights.fitting import JobFit
 from catsieve.sweights.run import SWeightsWork
 from catsieve.sweights.weighting import Weighting
 from catsieve.text import aligned
@@ -45,7 +45,9 @@ class AgreementWork(Work[AgreementRecord]):
         if sweights and self._has_sweights:
             for at, variable in enumerate(variables.values()):
                 sweights.refuse_dependent(variable, ("agreement", "variables", at))
-        self._sample = Side(binding.where, weight, variables)
+            sweights.reliance.is_relied_on = True
+        count = sweights.observable.count if sweights and self._has_sweights else None
+        self._sample = Side(binding.where, weight, variables, count)
 
         given = section.reference
         keys = ("agreement", "reference")
@@ -115,8 +117,10 @@ class AgreementWork(Work[AgreementRecord]):
     def _record(self, run: Run, settled: dict[str, _Settled]) -> AgreementRecord:
         """Find what the fit adds to the errors of its own weights, and then the p-values."""
         from_fit: dict[str, Floats | float] = dict.fromkeys(settled, 0.0)
-        if self._has_sweights and self._sample.weight and (fits := run.earlier.get(JobFits)):
-            weighting = Weighting.of(self._sample.weight, fits.main)
+        if self._has_sweights and self._sample.weight and (fits := run.earlier.get(JobFit)):
+            # Taken as known, a parameter at its limit would make the weights seem far too sure.
+            released = replace(fits, fit=replace(fits.fit, result=fits.fit.result.released()))
+            weighting = Weighting.of(self._sample.weight, released.weights)
             edges = {name: done.comparison.segment_edges() for name, done in settled.items()}
             run.engine.checkpoints.depend_on(*edges.values())
             summed = SegmentLoadings(self._sample, weighting, edges)

@@ -15,7 +15,7 @@ from catsieve.errors import quoted
 from catsieve.fit.meaning import unresolved
 from catsieve.fit.model import Model
 from catsieve.fit.parameters import Parameter, Role
-from catsieve.sweights.fitting import Fitted
+from catsieve.sweights.fitting import JobFit
 
 DEPENDENT = 0.01  # a p-value
 _MOST_PARTS = 8
@@ -39,9 +39,7 @@ class Dependence:
     by_score: bool
 
     @classmethod
-    def of(
-        cls, model: Model, fitted: Fitted, rows: DrawnRows, variable: Floats, *, by_score: bool
-    ) -> Self:
+    def of(cls, fitted: JobFit, rows: DrawnRows, variable: Floats, *, by_score: bool) -> Self:
         known = ~np.isnan(variable)
         is_even = all(sample.binned.is_even for sample in fitted.fit.samples)
         parts, sizes = np.unique(rows.parts[known], return_counts=True)
@@ -51,12 +49,13 @@ class Dependence:
             varies = variable[chosen].min() < variable[chosen].max()
             if sizes[at] >= WINDOW and varies and len(sliced) < _MOST_PARTS:
                 values = fitted.supplier.weighers.parts[int(parts[at])].basis.values
+                model = fitted.models.of(int(parts[at]))
                 if unresolved(model.mixture, values):
                     continue
                 u = None if is_even else rows.u[chosen]
                 sliced.append(Slices.of(model, values, rows.x[:, chosen], u, variable[chosen]))
         cows = list(fitted.supplier.weighers.first.basis.cows)
-        return cls(model, cows, sliced, by_score or not is_even)
+        return cls(fitted.models.pooled, cows, sliced, by_score or not is_even)
 
     def test(self, is_tested: Callable[[Parameter], bool] = lambda _: True) -> RatioTest:
         """Test these parameters, of the components that have no `cows`."""

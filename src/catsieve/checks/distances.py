@@ -50,14 +50,14 @@ class KeyBins:
         greatest = np.full(count, ~_LARGEST)
         return cls(np.zeros(count, np.int64), plus, minus, squares, least, greatest)
 
-    def add(self, edges: Ints, x: Floats, w: Floats) -> None:
+    def add(self, edges: Ints, x: Floats, w: Floats, squares: Floats) -> None:
         """Add rows to the bins that start at `edges`."""
         keys = to_keys(x)
         bins = np.searchsorted(edges, keys, side="right") - 1
         np.add.at(self.rows, bins, 1)
         np.add.at(self.plus, bins, np.maximum(w, 0))
         np.add.at(self.minus, bins, np.maximum(-w, 0))
-        np.add.at(self.squares, bins, w * w)
+        np.add.at(self.squares, bins, squares)
         np.minimum.at(self.least, bins, keys)
         np.maximum.at(self.greatest, bins, keys)
 
@@ -152,17 +152,22 @@ class Comparison:
         simulated as a random walk with those steps, tied down by each sample's normalisation.
         `from_fit` is what a fit of the weights adds to the covariance of the steps.
         """
+        from scipy.special import exprel
+
         last = self.segments()
         first = np.concatenate([[0], last[:-1] + 1])
         steps = np.add.reduceat(self.squares.sum(axis=0), first)
-        noise = self.squares.sum(axis=1)
-        common = (self.cdfs[:, last] * noise[::-1, None]).sum(axis=0) / noise.sum()
+        variances = self.squares.sum(axis=1)
+        common = (self.cdfs[:, last] * variances[::-1, None]).sum(axis=0) / variances.sum()
         rng = np.random.default_rng(0)
         values, vectors = np.linalg.eigh(np.diag(steps) + from_fit)
         root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
         gaps = np.cumsum(root, axis=1)
+        noise = rng.standard_normal((_DRAWS, len(last)), np.float32)
+        totals = noise @ gaps[:, -1:]
         gaps -= common * gaps[:, -1:]
-        ends = np.abs(rng.standard_normal((_DRAWS, len(last)), np.float32) @ gaps)
+        # A sum of weights that came out too small enlarges the gap, as it divides it.
+        ends = np.abs(noise @ gaps) * exprel(-totals)
         # Within a run the walk is a Brownian bridge, which few rows follow less far (Siegmund).
         starts = np.pad(ends[:, :-1], ((0, 0), (1, 0)))
         smooth = steps * (self.greatest[last] > self.least[first])

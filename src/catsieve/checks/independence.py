@@ -14,26 +14,24 @@ from catsieve.checks import windows
 from catsieve.checks.bind import bind_variables
 from catsieve.checks.dependence import DEPENDENT, Dependence, DrawnRows
 from catsieve.checks.passes import Draw, Drawn
-from catsieve.checks.slices import RatioTest, tested_parameters
+from catsieve.checks.slices import RatioTest
 from catsieve.checks.spec import IndependenceSection
 from catsieve.cube.codes import MISSING
 from catsieve.engine.reduction import Totals
 from catsieve.errors import DataError
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Values
-from catsieve.fit.sides import Part
 from catsieve.spec.base import Section, problem
 from catsieve.storage.record import ByName, Record
 from catsieve.sweights.analysis import SWeightsAnalysis
-from catsieve.sweights.fitting import JobFits
+from catsieve.sweights.fitting import JobFit
 from catsieve.sweights.histograms import BinnedVariable
 from catsieve.sweights.observable import Observable
-from catsieve.sweights.run import Assumption, SWeightsWork
+from catsieve.sweights.run import FollowedAxes, Reliance, SWeightsWork
 from catsieve.sweights.spec import SWeightsSection
 from catsieve.text import aligned
 
 MOST_ROWS = 1_000_000
-_MOST_FITS = 3  # of a map's subsamples, in which each of its axes is tested
 
 
 class Independence(Record):
@@ -42,7 +40,7 @@ class Independence(Record):
     cvm: float | None  # None if the test was not asked for
     rows: int
     sampled: bool
-    test: Literal["likelihood ratio", "permutation"]
+    test: Literal["likelihood ratio", "permutation", "map's fits"]
     statistic: float | None = None  # this and the next are of a likelihood ratio
     ndf: int | None = None
     p_value: float | None
@@ -80,33 +78,34 @@ class IndependenceWork(Work[IndependenceRecord]):
             value = binder.expression(section.observable, ("independence", "observable"), number)
         self._observable = Observable(binding.where, value, -math.inf, math.inf)
         self._has_model = bool(sweights and value.signature == sweights.observable.value.signature)
-        self._conditions = sweights.conditions if sweights else {}
-        self._assumed: dict[str, Assumption] = {}
-        for assumption in sweights.assumptions if sweights else ():
-            if (name := assumption.binned.axis.name) not in self._variables or not self._has_model:
-                self._assumed.setdefault(name, assumption)
+        reliance = sweights.reliance if sweights else Reliance([])
+        self._conditions = reliance.conditions
+        self._assumed: dict[str, BinnedVariable] = {}
+        for binned in reliance.variables:
+            if (name := binned.axis.name) not in self._variables or not self._has_model:
+                self._assumed.setdefault(name, binned)
 
     @property
     def expressions(self) -> list[Expression | None]:
         return [*self._observable.expressions, *self._variables.values()]
 
     def describe(self) -> list[str]:
-        return [
-            f"Independence of {', '.join([*self._variables, *self._assumed, *self._conditions])}"
-        ]
+        names = [*self._variables, *self._assumed, *self._conditions]
+        return [f"Independence of {', '.join(names)}"] if names else []
 
     def start(self, run: Run) -> Pending[IndependenceRecord]:
-        fits = run.earlier.get(JobFits)
+        fits = run.earlier.get(JobFit)
         draws = {}
         if self._variables:
             draws["asked"] = self._draw(run, list(self._variables.values()), self._has_model)
         if self._assumed or self._conditions:
-            bins = [_BinNumber(assumption.binned) for assumption in self._assumed.values()]
-            sides = [condition.prepare(run.staging) for condition in self._conditions.values()]
+            bins = [_BinNumber(binned) for binned in self._assumed.values()]
+            sides = [prepare(run.staging) for prepare in self._conditions.values()]
             draws["assumed"] = self._draw(run, [*bins, *sides], has_model=True)
 
         def finish(totals: Totals) -> IndependenceRecord:
-            tests: dict[str, Independence] = {}
+            followed = run.earlier.get(FollowedAxes)
+            tests = _followed(followed) if followed else {}
             if "assumed" in draws and fits:
                 tests |= self._test_assumed(totals[draws["assumed"]], fits, run.warnings)
             if "asked" in draws:
@@ -119,9 +118,9 @@ class IndependenceWork(Work[IndependenceRecord]):
 
     def _draw(self, run: Run, variables: list[Expression], has_model: bool) -> Draw:
         observable = self._observable
-        if has_model and (fits := run.earlier.get(JobFits)):
-            observable = fits.main.supplier.observable
-            rows = fits.counts.used
+        if has_model and (fits := run.earlier.get(JobFit)):
+            observable = fits.supplier.observable
+            rows = sum(fits.rows_by_part)
         elif run.catalog.counted and run.catalog.rows <= MOST_ROWS:
             rows = run.catalog.rows
         else:
@@ -129,7 +128,7 @@ class IndependenceWork(Work[IndependenceRecord]):
         return Draw(observable, variables, MOST_ROWS / max(rows, 1))
 
     def _test_asked(
-        self, drawn: Drawn, fits: JobFits | None, warnings: list[str]
+        self, drawn: Drawn, fits: JobFit | None, warnings: list[str]
     ) -> dict[str, Independence]:
         x, u, parts, variables = drawn.columns(len(self._variables))
         tests = {}
@@ -143,7 +142,7 @@ class IndependenceWork(Work[IndependenceRecord]):
             advice = ""
             if fits:
                 rows = DrawnRows(x, u, parts)
-                dependence = Dependence.of(fits.model, fits.main, rows, variable, by_score=False)
+                dependence = Dependence.of(fits, rows, variable, by_score=False)
                 test = _record(dependence.test(), drawn, variable, ordered.figure())
                 if test.verdict == "dependent":
                     advice = " " + dependence.advice(name, variable, None)
@@ -159,55 +158,48 @@ class IndependenceWork(Work[IndependenceRecord]):
         return tests
 
     def _test_assumed(
-        self, drawn: Drawn, fits: JobFits, warnings: list[str]
+        self, drawn: Drawn, fits: JobFit, warnings: list[str]
     ) -> dict[str, Independence]:
         x, u, parts, columns = drawn.columns(len(self._assumed) + len(self._conditions))
         sides = dict(
             zip(self._conditions, np.nan_to_num(columns[len(self._assumed) :]), strict=True)
         )
-        together = [(fits.main, DrawnRows(x, u, parts))]
-        apart = [
-            (fit, DrawnRows(x, u, Part(parts, sides[name]).number))
-            for name, fit in fits.by_side.items()
-        ]
+        rows = DrawnRows(x, u, parts)
         tests = {}
-        for (name, assumption), bins in zip(self._assumed.items(), columns, strict=False):
-            # A map's weights are those of its subsamples' own fits. The worst of a few counts.
-            tried = [
-                Dependence.of(fits.model, fitted, rows, bins, by_score=True)
-                for fitted, rows in (
-                    apart[:_MOST_FITS] if apart and assumption.in_map else together
-                )
-            ]
-            outcomes = [(dependence.test(), dependence) for dependence in tried]
-            if tested := [(ratio, dependence) for ratio, dependence in outcomes if ratio.ndf]:
-                ratio, worst = min(tested, key=lambda pair: pair[0].p_value or 0)
-                tests[name] = _record(ratio, drawn, bins, tries=len(tried))
+        for (name, binned), bins in zip(self._assumed.items(), columns, strict=False):
+            dependence = Dependence.of(fits, rows, bins, by_score=True)
+            if (ratio := dependence.test()).ndf:
+                tests[name] = _record(ratio, drawn, bins)
                 if tests[name].verdict == "dependent":
-                    advice = worst.advice(name, bins, assumption.binned.axis)
+                    advice = dependence.advice(name, bins, binned.axis)
                     warnings.append(f"{_depends(name, tests[name])} {advice}")
+
         for name, passes in sides.items():
-            if (ratio := _compare_sides(fits, name, together[0][1], passes)).is_below(DEPENDENT):
+            ratio = Dependence.of(fits, rows, passes, by_score=True).test()
+            if ratio.is_below(DEPENDENT):
                 tests[name] = _record(ratio, drawn, passes)
-                advice = (
-                    "Free the parameters that differ: a fixed one is the same for both."
-                    if name in fits.by_side
-                    else "Under `selection`, remove `shapes: shared`."
-                )
                 warnings.append(
                     f'the rows that pass and fail "{name}" differ in shape '
-                    f"(p = {ratio.p_value:.1g}), which biases the efficiency. {advice}"
+                    f"(p = {ratio.p_value:.1g}), which biases the efficiency. "
+                    "Under `selection`, remove `shapes: shared`."
                 )
         return tests
 
 
-def _compare_sides(fits: JobFits, name: str, rows: DrawnRows, passes: Floats) -> RatioTest:
-    """Test the parameters that the passing and the failing rows were given in common."""
-    own = fits.model.free.keys() if name in fits.by_side else set()
-    if not any(parameter.name not in own for parameter in tested_parameters(fits.model)):
-        return RatioTest()
-    dependence = Dependence.of(fits.model, fits.main, rows, passes, by_score=True)
-    return dependence.test(lambda parameter: parameter.name not in own)
+def _followed(axes: FollowedAxes) -> dict[str, Independence]:
+    return {
+        name: Independence(
+            cvm=None,
+            rows=axes.rows,
+            sampled=False,
+            test="map's fits",
+            statistic=test.chi2,
+            ndf=test.ndf,
+            p_value=test.p_value,
+            verdict=_verdict(test.p_value),
+        )
+        for name, test in axes.tests.items()
+    }
 
 
 def _record(
@@ -215,13 +207,11 @@ def _record(
     drawn: Drawn,
     variable: Floats,
     cvm: float | None = None,
-    tries: int = 1,
 ) -> Independence:
-    """Return the record of a likelihood ratio, the worst of some `tries`, or of a permutation."""
+    """Return the record of a likelihood ratio or of a permutation."""
     ratio, p_value = (
         (outcome, outcome.p_value) if isinstance(outcome, RatioTest) else (None, outcome)
     )
-    p_value = None if p_value is None else min(p_value * tries, 1.0)
     return Independence(
         cvm=cvm,
         rows=int(np.sum(~np.isnan(variable))),
@@ -247,6 +237,11 @@ def _depends(name: str, test: Independence) -> str:
 _Stored = Stored[IndependenceSection, IndependenceRecord]
 
 
+def _assumed_or_asked(stored: _Stored) -> dict[str, Independence]:
+    """Leave out the axes that a map's fits follow, whose dependence does no harm."""
+    return {name: own for name, own in stored.record.root.items() if own.test != "map's fits"}
+
+
 class IndependenceAnalysis(Analysis[IndependenceSection, IndependenceRecord]):
     name = "independence"
     section_type = IndependenceSection
@@ -255,7 +250,8 @@ class IndependenceAnalysis(Analysis[IndependenceSection, IndependenceRecord]):
 
     def is_called_for(self, earlier: Findings) -> bool:
         sweights = earlier.get(SWeightsWork)
-        return bool(sweights and (sweights.assumptions or sweights.conditions))
+        reliance = sweights.reliance if sweights else Reliance([])
+        return bool(reliance.variables or reliance.conditions or reliance.has_other_fits)
 
     def check(self, section: IndependenceSection, others: Mapping[str, Section]) -> None:
         if section.observable is None and SWeightsAnalysis.name not in others:
@@ -274,7 +270,7 @@ class IndependenceAnalysis(Analysis[IndependenceSection, IndependenceRecord]):
 
     def summary(self, stored: _Stored) -> list[str]:
         table = [["variable", "CvM", "p", "test", "verdict", "rows"]]
-        for name, test in stored.record.root.items():
+        for name, test in _assumed_or_asked(stored).items():
             p_value = "-" if test.p_value is None else f"{test.p_value:.2g}"
             rows = f"{test.rows:,}{' (a seeded sample)' if test.sampled else ''}"
             cvm = "-" if test.cvm is None else f"{test.cvm:.5f}"
@@ -285,7 +281,7 @@ class IndependenceAnalysis(Analysis[IndependenceSection, IndependenceRecord]):
         return Page(
             [
                 Verdict("good", f"{name} passed the test of independence (p = {test.p_value:.2g}).")
-                for name, test in stored.record.root.items()
+                for name, test in _assumed_or_asked(stored).items()
                 if test.verdict == "passed"
             ]
         )

@@ -21,10 +21,11 @@ class Side:
     where: Expression | None
     weight: Expression | None
     variables: Mapping[str, Expression]
+    count: Expression | None = None  # of the identical rows whose weights a row's is the sum of
 
     @property
     def expressions(self) -> list[Expression | None]:
-        return [self.where, self.weight, *self.variables.values()]
+        return [self.where, self.weight, self.count, *self.variables.values()]
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,11 @@ class Distribution(Summation[Distributions]):
     def add(self, sums: Distributions, rows: Rows) -> Distributions:
         rows = rows.where(self.side.where)
         weights = rows.weights(self.side.weight)
+        squares = weights**2 / np.fmax(rows.weights(self.side.count), 1)
         for (name, edges), bins in zip(self.edges.items(), sums.variables, strict=True):
             x = rows.floats(self.side.variables[name])
             usable = ~np.isnan(x) & ~np.isnan(weights)
-            bins.add(edges, x[usable], weights[usable])
+            bins.add(edges, x[usable], weights[usable], squares[usable])
         return sums
 
     def merge(self, left: Distributions, right: Distributions) -> Distributions:
@@ -153,12 +155,20 @@ class _Drawing:
 
     def add(self, rows: Rows) -> None:
         selected = self._draw.observable.select(rows)
-        drawn = np.flatnonzero(self._random.random(selected.counts.used) < self._draw.share)
+        u = selected.weights
+        if selected.repeats is None:
+            drawn = np.flatnonzero(self._random.random(selected.counts.used) < self._draw.share)
+        else:
+            times = self._random.binomial(selected.repeats.astype(int), min(self._draw.share, 1))
+            drawn = np.repeat(np.arange(len(times)), times)
+            u = u / np.maximum(selected.repeats, 1)
         picked = rows.take(np.flatnonzero(selected.used)[drawn])
         parts = np.zeros(len(drawn)) if selected.parts is None else selected.parts[drawn]
-        columns = [*np.atleast_2d(selected.x)[:, drawn], selected.weights[drawn], parts]
+        columns = [*np.atleast_2d(selected.x)[:, drawn], u[drawn], parts]
         self._tables.append(np.array([*columns, *map(picked.floats, self._draw.variables)]))
-        self._rows += selected.counts.used
+        self._rows += int(
+            selected.counts.used if selected.repeats is None else selected.repeats.sum()
+        )
 
     def finish(self) -> Drawn:
         return Drawn(self._rows, [np.hstack(self._tables)])

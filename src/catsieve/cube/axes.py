@@ -102,7 +102,8 @@ class Bins:
         return {f"{self.name}_low": edges[bins], f"{self.name}_high": edges[bins + 1]}
 
     def describe(self, bin: int) -> str:
-        return f"{self.edges[bin]:.10g} ≤ {self.name} < {self.edges[bin + 1]:.10g}"
+        low, high = (f"{edge:.10g}".replace("inf", "∞") for edge in self.edges[bin : bin + 2])
+        return f"{low} ≤ {self.name} < {high}"
 
     @property
     def centres(self) -> NDArray[np.float64]:

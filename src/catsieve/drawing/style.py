@@ -33,7 +33,7 @@ def plain(text: object, unit: str | None = None) -> str:
     return (" " if label.startswith("_") else "") + label.replace("$", r"\$")
 
 
-def lay_out(side: Any, axis: Axis, unit: str | None = None) -> Floats:
+def lay_out(side: Any, axis: Axis, unit: str | None = None, *, evenly: bool = False) -> Floats:
     """Label one side of a plot, and return the edges to draw. An open bin gets a finite width."""
     side.set_label_text(plain(axis.name, unit))
     if not isinstance(axis, Bins):
@@ -41,6 +41,9 @@ def lay_out(side: Any, axis: Axis, unit: str | None = None) -> Floats:
         side.set_ticks(labelled, [plain(axis.values[at]) for at in labelled])
         return np.arange(len(axis) + 1, dtype=np.float64) - 0.5
     edges = np.array(axis.edges, np.float64)
+    if evenly and not axis.is_even:
+        side.set_ticks(range(len(edges)), [f"{edge:g}".replace("inf", "∞") for edge in edges])
+        return np.arange(len(edges), dtype=np.float64)
     finite = edges[np.isfinite(edges)] if np.isfinite(edges).any() else np.zeros(1)
     margin = np.ptp(finite) / 5 or 1
     drawn = np.clip(edges, finite[0] - margin, finite[-1] + margin)

@@ -47,19 +47,3 @@ class Correlations:
         shared = pull @ (self.basis.T @ noise.normal(self.cells))
         variances = 1 + np.sum(pull * (2 * own + pull), axis=1)
         return (noise.normal(keys) + shared) / np.sqrt(variances)[:, None]
-
-
-def efficiencies(normal: Floats, means: Floats, variances: Floats) -> Floats:
-    """Turn standard normal numbers into draws that have each cell's mean and variance.
-
-    They follow a Beta, or a normal where no distribution between 0 and 1 has those moments.
-    """
-    from scipy.special import betaincinv, ndtr
-
-    drawn = means[:, None] + np.sqrt(variances)[:, None] * normal
-    is_bounded = (variances > 0) & (variances < means * (1 - means))
-    means = means[is_bounded, None]
-    strengths = means * (1 - means) / variances[is_bounded, None] - 1
-    shares = ndtr(normal[is_bounded])
-    drawn[is_bounded] = betaincinv(strengths * means, strengths * (1 - means), shares)
-    return drawn

@@ -12,12 +12,19 @@ from catsieve.arrays import Floats, Ints
 from catsieve.cube.grid import Grid
 from catsieve.cube.noise import Noise
 from catsieve.cube.within import Within
-from catsieve.efficiency.draws import Correlations, efficiencies
+from catsieve.efficiency.draws import Correlations
 from catsieve.efficiency.fit_errors import ADDED, FitErrors, by_part
 from catsieve.efficiency.intervals import WeightSums
 from catsieve.efficiency.record import MapRecord
 from catsieve.errors import JobError
-from catsieve.functions.estimators import Bayesian, Columns, Estimator, no_interval, status_of
+from catsieve.functions.estimators import (
+    Bayesian,
+    Columns,
+    Estimator,
+    draws_of_rates,
+    no_interval,
+    status_of,
+)
 from catsieve.functions.stored import StoredCube, Writer, reader_of
 from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection.columns import WEIGHT_SUMS, stored_names
@@ -79,16 +86,12 @@ class Weighted(Estimator):
 
     def draw(self, keys: Ints, noise: Noise) -> Floats:
         cells = self.describe(keys, ONE_SIGMA)
-        # Where every row passes, or none, the variance is 0 and only the interval has the error.
-        is_sharp = cells["variance"] == 0
-        means = np.where(is_sharp, (cells["low"] + cells["high"]) / 2, cells["mean"])
-        variances = np.where(is_sharp, (cells["high"] - cells["low"]) ** 2 / 4, cells["variance"])
         known = ~np.isnan(cells["mean"])
         drawn = np.full((len(keys), noise.draws), np.nan)
         if known.any():
             keys = keys[known]
             normal = self._correlations.normal(keys, noise) if self.fits else noise.normal(keys)
-            drawn[known] = efficiencies(normal, means[known], variances[known])
+            drawn[known] = draws_of_rates(normal, {name: own[known] for name, own in cells.items()})
         return drawn
 
     def plain_counts(self, action: str) -> Bayesian:

@@ -65,7 +65,8 @@ class _Weighing(Counting):
             weight = np.where(is_weightless, 0, weights[subsample])
             passed = weight * passes
             failed = weight * ~passes
-            sums = (passes, passed, failed, passed**2, failed**2)
+            noise = self._weightings[subsample].noise(rows) if self._weightings else 1.0
+            sums = (passes, passed, failed, passed**2 * noise, failed**2 * noise)
             amounts |= {names[kind]: s for kind, s in zip(("k", *WEIGHT_SUMS), sums, strict=True)}
             if subsample in self._weightings:
                 sides = [np.where(side, keys, OUTSIDE) for side in (passes, ~passes)]

@@ -1,7 +1,7 @@
 """The one way to run reductions and other tasks, wherever that is."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -72,6 +72,7 @@ class Engine:
         self.passes: list[PassRecord] = []
         self._spooled: Sequence[Chunk] | None = None
         self._spool: Spool | None = None
+        self._summed: dict[int, tuple[Sequence[Chunk], dict[Hashable, Any]]] = {}
 
     @property
     def workers(self) -> int:
@@ -94,7 +95,22 @@ class Engine:
     def scan(
         self, title: str, reductions: Sequence[Reduction[Any]], chunks: Sequence[Chunk]
     ) -> Totals:
-        """Run several reductions in one pass, over every chunk that has no checkpoint yet."""
+        """Run several reductions in one pass, but for those whose `key` has been summed before."""
+        # The chunks are kept with the sums, so that their id is never another list's.
+        _, known = self._summed.setdefault(id(chunks), (chunks, {}))
+        keys = [reduction.key or id(reduction) for reduction in reductions]
+        waiting = dict(zip(keys, reductions, strict=True))
+        waiting = {key: reduction for key, reduction in waiting.items() if key not in known}
+        sums = dict(known)
+        if waiting:
+            sums |= zip(waiting, self._scan(title, list(waiting.values()), chunks), strict=True)
+        known |= {key: sums[key] for key, reduction in waiting.items() if reduction.key}
+        return Totals(reductions, [sums[key] for key in keys])
+
+    def _scan(
+        self, title: str, reductions: Sequence[Reduction[Any]], chunks: Sequence[Chunk]
+    ) -> list[Any]:
+        """Make one pass, over every chunk that has no checkpoint yet."""
         scan = task.Scan.of(reductions, self._suppliers, self._staging)
         scan = replace(scan, spool=self._spool) if chunks is self._spooled else scan
         step = self.checkpoints.next_step(reductions)
@@ -103,7 +119,7 @@ class Engine:
             sums = reduce_tree(self._partials(title, scan, step, chunks), len(chunks), scan.merge)
             if len(chunks) > 1:
                 step.save(whole, sums)
-        return Totals(reductions, sums)
+        return sums
 
     def _partials(
         self, title: str, scan: task.Scan, step: Step, chunks: Sequence[Chunk]

@@ -1,7 +1,7 @@
 """A reduction turns each chunk of a catalog into a partial sum, and merges those two at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -43,6 +43,14 @@ class Reduction(ABC, Generic[P]):
     @property
     def cut(self) -> Expression | None:
         """A condition whose failing rows it only counts, so that they need not be read."""
+        return None
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for reductions that give the same sums, so that a run makes each only once.
+
+        None if it writes files, or is never asked for twice.
+        """
         return None
 
     @abstractmethod

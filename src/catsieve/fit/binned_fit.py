@@ -1,12 +1,13 @@
 """Fitting a model to the binned moments of one observable, from starts that the data give."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from catsieve.arrays import Floats
 from catsieve.errors import FitError
+from catsieve.fit.cushion import Cushion
 from catsieve.fit.likelihood import Likelihood, Points
 from catsieve.fit.maximise import FitResult, SpikeError, approach, settle
 from catsieve.fit.model import Model
@@ -26,15 +27,19 @@ class Sample:
     model: Model
     binned: Binned
     unit: float  # the weight of a typical row
-    # Made-up rows that steady a fit of very few. They are in the likelihood, but in no sum of rows.
-    pseudo_events: Points = field(default_factory=lambda: Points(np.empty((1, 0)), np.empty(0)))
+    cushion: Cushion | None = None
 
     def likelihood(self, merge: int = 1) -> Likelihood:
-        return Likelihood(self.model, self.binned.points(merge) + self.pseudo_events, self.unit)
+        points = self.binned.points(merge)
+        return self.likelihood_on(points + self.cushion.points if self.cushion else points)
+
+    def likelihood_on(self, points: Points) -> Likelihood:
+        cushion = self.cushion.density(points.x) if self.cushion else 0.0
+        return Likelihood(self.model, points, self.unit, cushion)
 
     def noise(self) -> Likelihood:
         """Return the likelihood on points of u², whose information is the score's covariance."""
-        return Likelihood(self.model, self.binned.squares(), self.unit**2)
+        return replace(self.likelihood_on(self.binned.squares()), unit=self.unit**2)
 
     def starts(self) -> list[Floats]:
         return starts(self.model, self.binned.histogram)

@@ -33,6 +33,11 @@ class Covariance:
     coupling: Floats
     mixed: Floats
 
+    def __add__(self, other: "Covariance") -> "Covariance":
+        coupling = np.concatenate([self.coupling, other.coupling], axis=2)
+        mixed = np.concatenate([self.mixed, other.mixed], axis=2)
+        return Covariance(self.own + other.own, coupling, mixed)
+
     def of_part(self, at: int) -> Floats:
         through_shared = self.mixed[at] @ self.coupling[at].T
         return self.own[at] + through_shared + through_shared.T
@@ -50,6 +55,8 @@ class Curvature:
     coupling: Floats  # B
     shared: Floats  # S
     undetermined: Bools
+    # The rows' own share of each part's Hessian, if a prior links the parts.
+    of_rows: Floats | None = None
 
     @classmethod
     def of(cls, hessians: Floats, scales: Floats, held: Bools, is_shared: Bools) -> Self:
@@ -85,6 +92,12 @@ class Curvature:
         """Return the Newton step for each part's score."""
         common = self.shared @ np.einsum("aps,ap->s", self.coupling, scores)
         return np.einsum("apq,aq->ap", self.own, scores) + self.coupling @ common
+
+    def from_pulls(self, pulls: Floats) -> Covariance:
+        """Return that of independent causes, given each one's pull on each part's score."""
+        common = self.shared @ np.einsum("aps,apc->sc", self.coupling, pulls)
+        shifts = self.own @ pulls + self.coupling @ common
+        return Covariance(np.zeros_like(self.own), shifts, shifts / 2)
 
     @property
     def errors(self) -> Floats:

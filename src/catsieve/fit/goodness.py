@@ -1,8 +1,9 @@
 """How well a fitted mixture describes the rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,9 @@ from catsieve.fit.support import Support, nodes
 _CHI_SQUARE_BINS = 50
 _CHI_SQUARE_SIDES = {2: 20, 3: 10}
 _FEWEST = 5  # expected rows in a bin, below which Pearson's sum does not follow χ²
+_ROWS_TO_ADD = 200  # of a part, from which its own χ² is added to other parts'
+_AROUND = 5  # bins, over which the weights' size is averaged
+_USUAL_ROWS = 2  # of the typical weight, which are added to that average
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,20 @@ def exposure(support: Support, bins: int) -> Floats:
 
 
 def variance(seen: Histogram, mean: Floats) -> Floats:
-    """Return the variance of each bin's Σu: its Σu², moved to the expected number of rows."""
-    typical = np.full(len(mean), seen.unit)
-    np.divide(seen.squares, seen.absolute, out=typical, where=seen.absolute > 0)
-    return seen.squares + typical * (mean - seen.weight)
+    """Return the variance of each bin's Σu, if the model holds.
+
+    The weights are taken from the bins around it too. Its own few heavy rows, or their lack, would
+    decide both its residual and that residual's error.
+    """
+    from scipy.ndimage import uniform_filter1d
+
+    weight, absolute, squares = (
+        uniform_filter1d(sums, _AROUND, mode="nearest") * _AROUND for sums in vars(seen).values()
+    )
+    usual = _USUAL_ROWS * seen.unit
+    typical = (squares + usual * seen.unit) / (absolute + usual)
+    # Negative weights, and the positive ones that they cancel, add noise but no content.
+    return typical * (mean + np.maximum(absolute - weight, 0) / _AROUND)
 
 
 def _in_cells(mixture: Mixture, values: Floats, fine: Histogram) -> tuple[Floats, Histogram]:
@@ -91,18 +105,52 @@ def _in_cells(mixture: Mixture, values: Floats, fine: Histogram) -> tuple[Floats
     )
 
 
+@dataclass(frozen=True)
+class Residuals:
+    """What is expected and what is seen, in 50 bins or in cells of several observables."""
+
+    mean: Floats
+    seen: Histogram
+
+    @classmethod
+    def of(cls, mixture: Mixture, values: Floats, fine: Histogram) -> Self:
+        if len(mixture.ranges) > 1:
+            return cls(*_in_cells(mixture, values, fine))
+        return cls(expected(mixture, values, _CHI_SQUARE_BINS), fine.coarser(_CHI_SQUARE_BINS))
+
+    def __add__(self, other: "Residuals") -> "Residuals":
+        pairs = zip(vars(self.seen).values(), vars(other.seen).values(), strict=True)
+        return Residuals(self.mean + other.mean, Histogram(*(one + two for one, two in pairs)))
+
+    def chi_square(self, fitted: int) -> ChiSquare:
+        """Return Pearson's χ², with sparse bins joined."""
+        starts = _group_starts(self.mean, _FEWEST * self.seen.unit)
+        mean = np.add.reduceat(self.mean, starts)
+        seen = Histogram(*(np.add.reduceat(sums, starts) for sums in vars(self.seen).values()))
+        variances = np.maximum(variance(seen, mean), self.seen.unit**2)
+        chi2 = float(np.sum((seen.weight - mean) ** 2 / variances))
+        return ChiSquare.of(chi2, len(starts) - fitted)
+
+    @property
+    def is_small(self) -> bool:
+        return bool(self.mean.sum() < _ROWS_TO_ADD * self.seen.unit)
+
+
 def chi_square(mixture: Mixture, values: Floats, fine: Histogram, fitted: int) -> ChiSquare:
-    """Return Pearson's χ² in 50 bins, or in cells of several observables. Sparse ones join."""
-    if len(mixture.ranges) == 1:
-        mean = expected(mixture, values, _CHI_SQUARE_BINS)
-        seen = fine.coarser(_CHI_SQUARE_BINS)
-    else:
-        mean, seen = _in_cells(mixture, values, fine)
-    starts = _group_starts(mean, _FEWEST * fine.unit)
-    mean = np.add.reduceat(mean, starts)
-    seen = Histogram(*(np.add.reduceat(sums, starts) for sums in vars(seen).values()))
-    chi2 = float(np.sum((seen.weight - mean) ** 2 / variance(seen, mean)))
-    return ChiSquare.of(chi2, len(starts) - fitted)
+    return Residuals.of(mixture, values, fine).chi_square(fitted)
+
+
+def chi_square_of_parts(parts: Sequence[Residuals], fitted: Sequence[int]) -> ChiSquare:
+    """Return that of several parts. The small ones count as one, whose rows are added up.
+
+    With few bins, each one's χ² is a little too large, and hundreds of them would add up to much.
+    """
+    pairs = list(zip(parts, fitted, strict=True))
+    chis = [part.chi_square(count) for part, count in pairs if not part.is_small]
+    if small := [(part, count) for part, count in pairs if part.is_small]:
+        together = reduce(add, (part for part, _ in small))
+        chis.append(together.chi_square(max(count for _, count in small)))
+    return reduce(add, chis)
 
 
 def _group_starts(amounts: Floats, least: float) -> list[int]:

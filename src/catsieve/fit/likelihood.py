@@ -79,6 +79,7 @@ class Likelihood(Cost):
     model: Model
     points: Points
     unit: float = 1.0
+    cushion: Floats | float = 0.0  # the density of any pseudo-events, at the points
 
     @property
     def parameters(self) -> Sequence[Parameter]:
@@ -96,13 +97,18 @@ class Likelihood(Cost):
         return self.model.mixture.yields(self.model.values(free))
 
     def cost(self, free: Floats) -> float:
-        """Return −ln L, less a constant that would swamp its changes at a billion rows."""
-        mixture = self.model.mixture
         values = self.model.values(free)
+        densities = self.model.mixture.densities(self.points.x, values)
+        return self.cost_from(free, self._totals(values, densities))
+
+    def _totals(self, values: Floats, densities: Floats) -> Floats:
+        return np.maximum(self.model.mixture.total(values, densities) + self.cushion, _FLOOR)
+
+    def cost_from(self, free: Floats, totals: Floats) -> float:
+        """Return −ln L, given Z, less a constant that would swamp its changes at a billion rows."""
         rows = self.points.weights.sum()
-        total = np.maximum(mixture.total(values, mixture.densities(self.points.x, values)), _FLOOR)
-        logs = np.log(total * (mixture.volume / abs(rows)))
-        cost = mixture.yields(values).sum() - rows - np.sum(self.points.weights * logs)
+        logs = np.log(totals * (self.model.mixture.volume / abs(rows)))
+        cost = self.yields(free).sum() - rows - np.sum(self.points.weights * logs)
         centres, stiffness = self.model.constraints
         cost = cost / self.unit + np.sum(stiffness * (free - centres) ** 2) / 2
         return float(cost) if np.isfinite(cost) else 1e300
@@ -112,8 +118,7 @@ class Likelihood(Cost):
         mixture = self.model.mixture
         values = self.model.values(free)
         densities = mixture.densities(self.points.x, values)
-        total = np.maximum(mixture.total(values, densities), _FLOOR)
-        return mixture.gradient(self.points.x, values, densities) / total
+        return mixture.gradient(self.points.x, values, densities) / self._totals(values, densities)
 
     def score(self, free: Floats) -> Floats:
         return self.score_from(free, weighted_sum(self.points.weights, self.ratios(free).T))

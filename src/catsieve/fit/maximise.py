@@ -52,6 +52,15 @@ class FitResult:
         free = np.clip(self.free + self.curvature.solve(scores), *_bounds(self.parts))
         return replace(self, free=free)
 
+    def released(self) -> "FitResult":
+        """Return the fit in which a parameter at its limit is as uncertain as the rows leave it."""
+        if not self.at_limit.any() or self.curvature.shared.size:
+            return self
+        information = np.array([part.information(free) for part, free in self.each()])
+        scales = np.array([_slack(part, free) for part, free in self.each()])
+        none = np.zeros_like(self.at_limit)
+        return replace(self, curvature=Curvature.of(information, scales, none, none[0]))
+
     def agrees(self, other: "FitResult", sigmas: float) -> bool:
         """Say whether no parameter differs by over `sigmas`, nor any yield by a millionth."""
         errors = self.curvature.errors
@@ -143,12 +152,16 @@ def _curved(parts: Sequence[Likelihood], free: Floats, is_shared: Bools) -> FitR
         expected = part.information(at)
         is_redundant = flat_along(expected, 1e-11).any() and np.diag(expected).all()
         hessians.append(expected if is_redundant else part.hessian(at))
-        # A yield is never held: if the data do not determine it, its error must show that.
-        scales.append(part.model.scales(at) * np.where(part.model.is_yield, 1e4, 1))
+        scales.append(_slack(part, at))
     if not np.isfinite(hessians).all():
         raise not_converged(parts[0], "the likelihood is undefined near its maximum")
     curvature = Curvature.of(np.array(hessians), np.array(scales), held, is_shared)
     return FitResult(parts, free, held, curvature)
+
+
+def _slack(part: Likelihood, free: Floats) -> Floats:
+    # A yield is never held: if the data do not determine it, its error must show that.
+    return part.model.scales(free) * np.where(part.model.is_yield, 1e4, 1)
 
 
 def _downhill(here: FitResult, scores: Floats) -> FitResult | None:

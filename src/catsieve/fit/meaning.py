@@ -1,6 +1,6 @@
 """The signs that a fit which converged still means nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def unresolved(mixture: Mixture, values: Floats) -> list[str]:
 
 
 def warnings_of(
-    model: Model, values: Floats, errors: Floats, known_shapes: Floats
+    model: Model, values: Floats, errors: Floats, known_shapes: Floats, shared: Collection[str]
 ) -> Iterator[str]:
     """Yield warnings. `known_shapes` has the errors of the yields with the shapes held fixed."""
     mixture = model.mixture
@@ -54,14 +54,14 @@ def warnings_of(
                 "Fix its width, or give it a `max`."
             )
         elif isinstance(position, Free) and not position.is_constrained:
-            roaming.add(component)
+            roaming |= set() if f"{peak.owner}.mean" in shared else {component}
     for at, name in enumerate(names):
         is_clear = errors[at] == 0 or values[at] > _SIGNIFICANT * errors[at]
         if name in roaming and len(names) > 1 and not is_clear:
             measured = _measured(values[at], errors[at])
             yield (
                 f'the free peak "{name}" is not significant ({measured}), so it may sit on a '
-                "fluctuation. Fix its mean and its width."
+                "fluctuation. Fix its mean and its width, or in a split make them `shared`."
             )
     inflation = np.nan_to_num(errors[: len(names)] / known_shapes)
     if inflation[at := int(np.argmax(inflation))] > _ENTANGLED:

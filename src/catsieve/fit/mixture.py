@@ -16,7 +16,7 @@ from catsieve.arrays import Floats
 from catsieve.errors import FitError
 from catsieve.fit.algebra import weighted_sum
 from catsieve.fit.parameters import Parameter, Role
-from catsieve.fit.shapes.base import Guess, PeakPlace, Shape
+from catsieve.fit.shapes.base import Guess, PeakPlace, Shape, ShapeNoise
 from catsieve.fit.support import Support, nodes
 
 
@@ -72,6 +72,12 @@ class Product:
             for slope in shape.gradient(x[at], settings, factors[at]):
                 yield reduce(np.multiply, factors[:at] + factors[at + 1 :], slope)
 
+    def noise(self, x: Floats, values: Floats) -> Iterator[ShapeNoise]:
+        factors = self._factors(x, values)
+        for at, (shape, settings) in enumerate(self.split(values)):
+            others = reduce(np.multiply, factors[:at] + factors[at + 1 :], np.ones(x.shape[1]))
+            yield from (noise.times(others) for noise in shape.noise(x[at], settings))
+
     def starts(self, guesses: Sequence[Guess]) -> list[float]:
         """Return a start for each parameter, given a guess for each observable."""
         shapes = zip(self.shapes.values(), guesses, strict=True)
@@ -96,6 +102,7 @@ class Mixture:
     components: Mapping[str, Product]
     extras: Sequence[Parameter] = ()  # that belong to no shape, and act only through ties
     supports: Sequence[Support] = ()  # by observable; if there are none, the whole ranges
+    has_templates: bool = False
 
     @classmethod
     def of(cls, shapes: Mapping[str, Shape]) -> Self:

@@ -164,17 +164,26 @@ class Binned:
         )
         return reduce(lambda cells, along: cells * self._side + along, bins), offsets
 
-    def add(self, x: Floats, u: Floats | None, parts: Ints | None = None) -> None:
+    def add(
+        self,
+        x: Floats,
+        u: Floats | None,
+        parts: Ints | None = None,
+        squares: Floats | None = None,
+        repeats: Floats | None = None,
+    ) -> None:
+        """Add rows. One that stands for several has their `repeats`, their Σu, and their Σu²."""
         bins, offsets = self._locate(x)
         if parts is None:
-            self.rows_by_part += len(bins)
+            self.rows_by_part += len(bins) if repeats is None else int(repeats.sum())
         else:
-            self.rows_by_part += np.bincount(parts, minlength=len(self.rows_by_part))
+            rows = np.bincount(parts, repeats, len(self.rows_by_part))
+            self.rows_by_part += rows.astype(np.int64)
             bins += parts * self.bins
         self.positive.add(bins, offsets, np.ones(len(bins)) if u is None else np.maximum(u, 0))
         if u is not None and self.negative and self.squared:
             self.negative.add(bins, offsets, np.maximum(-u, 0))
-            self.squared.add(bins, offsets, u * u)
+            self.squared.add(bins, offsets, u * u if squares is None else squares.copy())
 
     def __add__(self, other: "Binned") -> "Binned":
         return replace(

@@ -13,6 +13,7 @@ class Role(Enum):
     YIELD = auto()
     POSITION = auto()  # of a peak
     WIDTH = auto()  # of a peak, which the fit's bins must resolve
+    BLUR = auto()  # a width that is added to a template's own
     SLOPE = auto()  # of a background
     END = auto()  # of a density, beyond which it is zero
     OTHER = auto()  # such as a tail, a fraction or a coefficient

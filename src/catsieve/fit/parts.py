@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from catsieve.errors import FitError
 from catsieve.fit import goodness
 from catsieve.fit.binned_fit import Sample, fit_binned
 from catsieve.fit.maximise import FitResult, settle
+from catsieve.fit.maximum import Maximum
 from catsieve.fit.model import Model
 from catsieve.fit.moments import Binned
 from catsieve.fit.signed import with_negative_yields
@@ -35,14 +36,9 @@ class PartsFit:
     result: FitResult
     failures: Mapping[int, str]
 
-    @classmethod
-    def joined(cls, fits: Sequence["PartsFit"]) -> Self:
-        return cls(
-            [number for fit in fits for number in fit.numbers],
-            [sample for fit in fits for sample in fit.samples],
-            FitResult.joined([fit.result for fit in fits]),
-            {number: reason for fit in fits for number, reason in fit.failures.items()},
-        )
+    @property
+    def maximum(self) -> Maximum:
+        return Maximum(self.numbers, self.samples, list(self.result.free), self.result.curvature)
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,7 @@ class Attempt:
     """One part's fit, with the shared parameters held at their starts."""
 
     number: int
-    samples: Sequence[Sample]  # to try in turn, until one converges
+    sample: Sample
     start: Floats | None
     is_shared: Sequence[bool]
     is_thorough: bool
@@ -59,21 +55,22 @@ class Attempt:
         return f"part {self.number} of the fit"
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    choice: int  # among the samples
-    result: FitResult  # of the part's own parameters
-
-
 def fit_whole(model: Model, binned: Binned) -> PartsFit:
     sample = Sample(model, binned, binned.histogram.unit)
     return PartsFit([0], [sample], fit_binned(sample, sample.starts()), {})
 
 
 def fit_parts(
-    model: Model, parts: Sequence[Binned], shared: Collection[str], each: Mapper
+    model: Model,
+    model_of: Callable[[int], Model],
+    parts: Sequence[Binned],
+    shared: Collection[str],
+    each: Mapper,
 ) -> PartsFit:
-    """Fit every part that has enough rows. One that fails does not stop the others."""
+    """Fit every part that has enough rows. One that fails does not stop the others.
+
+    `model` is for all parts as one. A part's own may have other templates and fixed values.
+    """
     totals = [part.histogram.weight.sum() for part in parts]
     failures = {
         number: f"it has only {part.rows} rows"
@@ -92,11 +89,12 @@ def fit_parts(
 
     attempts = []
     for number in sorted(set(range(len(parts))) - failures.keys()):
-        sample = Sample(model, parts[number], (pooled if shared else parts[number]).histogram.unit)
+        unit = (pooled if shared else parts[number]).histogram.unit
+        sample = Sample(model_of(number), parts[number], unit)
         scaled = None if start is None else with_total(model, start, totals[number])
         is_shared = [name in shared for name in model.free]
-        attempts.append(Attempt(number, [sample], scaled, is_shared, len(parts) <= _FEW_PARTS))
-    return fit_together(attempts, failures, each)
+        attempts.append(Attempt(number, sample, scaled, is_shared, len(parts) <= _FEW_PARTS))
+    return _fit_together(attempts, failures, each)
 
 
 def with_total(model: Model, free: Floats, total: float) -> Floats:
@@ -106,7 +104,7 @@ def with_total(model: Model, free: Floats, total: float) -> Floats:
     return np.clip(np.where(model.is_yield, scaled, free), *model.bounds)
 
 
-def fit_together(
+def _fit_together(
     attempts: Sequence[Attempt], failures: Mapping[int, str], each: Mapper
 ) -> PartsFit:
     failures = dict(failures)
@@ -115,7 +113,7 @@ def fit_together(
         if isinstance(outcome, str):
             failures[attempt.number] = outcome
         else:
-            fitted.append((attempt, attempt.samples[outcome.choice], outcome.result))
+            fitted.append((attempt, attempt.sample, outcome))
     if not fitted:
         raise FitError(f"no part of the split could be fitted. In one, {failures[max(failures)]}")
     numbers = [attempt.number for attempt, _, _ in fitted]
@@ -130,14 +128,14 @@ def fit_together(
         assert attempt.start is not None
         free.append(attempt.start.copy())
         free[-1][~is_shared] = alone.free[0]
-        model = _with_share_of_constraints(sample.model, attempt.is_shared, len(fitted))
+        model = with_share_of_constraints(sample.model, attempt.is_shared, len(fitted))
         samples.append(replace(sample, model=replace(model, floors=alone.parts[0].model.floors)))
     with np.errstate(all="ignore"):
         result = settle([sample.likelihood() for sample in samples], np.array(free), is_shared)
         return PartsFit(numbers, samples, with_negative_yields(result, is_shared), failures)
 
 
-def _with_share_of_constraints(model: Model, is_shared: Sequence[bool], parts: int) -> Model:
+def with_share_of_constraints(model: Model, is_shared: Sequence[bool], parts: int) -> Model:
     """Weaken the constraints on shared parameters, so that over all parts each counts once."""
     return model.changed(
         {
@@ -148,17 +146,16 @@ def _with_share_of_constraints(model: Model, is_shared: Sequence[bool], parts: i
     )
 
 
-def _fit_alone(attempt: Attempt) -> _Outcome | str:
+def _fit_alone(attempt: Attempt) -> FitResult | str:
     """Return a part's fit, or why it failed."""
-    for choice, sample in enumerate(attempt.samples):
-        try:
-            return _Outcome(choice, _from_starts(attempt, sample))
-        except FitError as error:
-            reason = str(error)
-    return reason
+    try:
+        return _from_starts(attempt)
+    except FitError as error:
+        return str(error)
 
 
-def _from_starts(attempt: Attempt, sample: Sample) -> FitResult:
+def _from_starts(attempt: Attempt) -> FitResult:
+    sample = attempt.sample
     if attempt.start is None:
         return fit_binned(sample, sample.starts())
     is_shared = np.array(attempt.is_shared, bool)
@@ -166,8 +163,6 @@ def _from_starts(attempt: Attempt, sample: Sample) -> FitResult:
     model = sample.model.changed({name: value for name, value, shared in held if shared})
     sample = replace(sample, model=model)
     start = attempt.start[~is_shared]
-    if len(sample.pseudo_events.weights):
-        return fit_binned(sample, [start])
     if not attempt.is_thorough:
         with suppress(FitError):
             result = fit_binned(sample, [start])

@@ -17,38 +17,38 @@ _HALVED = 0.72  # an end point with less than this share of its neighbour's rows
 
 
 def find_lattice(
-    binned: Binned, allows: Callable[[Floats], Bools], *, has_rows_beyond: bool
+    binned: Binned,
+    allows: Callable[[Floats], Bools],
+    stated: float | None,  # the step, if the job gives it
+    *,
+    has_rows_beyond: bool,
 ) -> Lattice | None:
     """Return the even lattice on which all the rows lie, if there is one."""
     ((low, high),) = binned.ranges
     squares = binned.squares()
     width = (high - low) / binned.bins
     below, above = squares.x.reshape(2, -1)
-    if binned.rows < len(below) + _FEWEST_REPEATS or np.any(above - below > _ALIKE * width):
+    has_repeats = binned.rows >= len(below) + _FEWEST_REPEATS
+    if not (stated or has_repeats) or np.any(above - below > _ALIKE * width):
         return None
     firsts = np.flatnonzero(np.diff(below, prepend=-np.inf) > _ALIKE * width)
     values = ((below + above) / 2)[firsts]
     rows = np.add.reduceat(squares.weights[: len(below)], firsts)
     rows *= binned.rows / rows.sum()
-    if len(values) < _FEWEST_VALUES:
+    if (steps := _steps(values, stated)) is None:
         return None
+    places, step, origin = steps
 
-    gaps = np.diff(values)
-    single = gaps < 1.5 * gaps.min()
-    places = np.cumsum([0, *np.round(gaps / gaps[single].mean())])
-    step, origin = np.polyfit(places, values - values[0], 1) + np.array([0, values[0]])
-    if single.mean() < 0.25 or np.abs(origin + step * places - values).max() > _ASTRAY * step:
-        return None
     # Points that no row has may lie beyond those seen. One on the range's end is in the range.
     before = max(int((origin - low) / step + 1e-3), 0)
     last = max(int((high - origin) / step + 1e-3), int(places[-1]))
-    points = origin + step * np.arange(-before, last + 1)
+    points: Floats = origin + step * np.arange(-before, last + 1)
     counts = np.zeros(len(points))
     counts[places.astype(int) + before] = rows
     # Without the noise of the fit above, so that `mass < 3.2` decides 3.2 as it did for the rows.
     typed = np.round(points, 3 - int(np.floor(np.log10(step))))
     open_ = (counts > 0) | allows(typed)
-    if _has_holes(counts, open_):
+    if not stated and _has_holes(counts, open_):
         return None
 
     reach = [points[0] - step / 2, points[-1] + step / 2]
@@ -58,6 +58,25 @@ def find_lattice(
             reach[end] = limit
     vetoed = tuple(np.flatnonzero(~open_).tolist())
     return Lattice(float(points[0]), float(step), len(points), (reach[0], reach[1]), vetoed)
+
+
+def _steps(values: Floats, stated: float | None) -> tuple[Floats, float, float] | None:
+    """Return the place of each distinct value on an even lattice, its step, and its place 0."""
+    if stated:
+        places = np.round((values - values[0]) / stated)
+        step = stated
+        origin = np.mean(values - step * places)
+    elif len(values) < _FEWEST_VALUES:
+        return None
+    else:
+        gaps = np.diff(values)
+        single = gaps < 1.5 * gaps.min()
+        if single.mean() < 0.25:
+            return None
+        places = np.cumsum([0, *np.round(gaps / gaps[single].mean())])
+        step, origin = np.polyfit(places, values - values[0], 1) + np.array([0, values[0]])
+    is_even = np.abs(origin + step * places - values).max() <= _ASTRAY * step
+    return (places, step, origin) if is_even else None
 
 
 def _has_holes(counts: Floats, open_: Bools) -> bool:

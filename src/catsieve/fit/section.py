@@ -147,6 +147,7 @@ class ModelSection(Section):
         mixture = replace(
             mixture,
             extras=[Parameter(name, component=_user(name, settings)) for name in extras],
+            has_templates=any(curve.errors for curve in tables.values()),
             supports=[] if all(support.is_whole for support in supports) else supports,
         )
         return Model(mixture, settings)

@@ -9,8 +9,10 @@ import numpy as np
 
 from catsieve.arrays import Bools, Floats
 from catsieve.errors import FitError
+from catsieve.fit.algebra import outer_sum, pseudo_inverse
 from catsieve.fit.likelihood import Likelihood
 from catsieve.fit.maximise import FitResult, settle
+from catsieve.fit.mixture import Mixture
 from catsieve.fit.model import Model
 
 _ROUNDS = 4
@@ -36,6 +38,18 @@ def with_negative_yields(fit: FitResult, is_shared: Bools | None = None) -> FitR
         if all(_is_positive(part.model, free) for part, free in fit.each()):
             best = fit
     return best
+
+
+def expected_errors(mixture: Mixture, values: Floats, unit: float) -> Floats:
+    """Return the errors that the yields would have, if each were at least one row.
+
+    A yield at its limit has none from the curvature, as no row lies where it would show.
+    """
+    x, weights = mixture.nodes()
+    densities = mixture.densities(x, values)
+    total = np.maximum(mixture.yields(values), unit) @ densities
+    information = outer_sum(densities * weights / np.maximum(total, 1e-300), densities)
+    return np.sqrt(np.diag(pseudo_inverse(information)) * unit)
 
 
 def _terms(model: Model, free: Floats) -> tuple[Floats, Floats]:

@@ -24,6 +24,7 @@ from catsieve.fit.shapes import custom
 from catsieve.fit.shapes.base import Shape
 from catsieve.fit.shapes.peaks import HighCrystalBall
 from catsieve.fit.shapes.registry import DESCRIBED, PLAIN, POLYNOMIALS, SHAPES
+from catsieve.fit.shapes.templates import Smeared, Template
 from catsieve.spec.base import (
     Name,
     Number,
@@ -49,6 +50,8 @@ class Curve:
 
     x: list[float]
     density: list[float]
+    errors: list[float] | None = None  # of a template's bins
+    source: str = ""  # the same for templates that are made of the same rows
 
 
 Tables = Mapping[str, Curve]  # by the dotted name of the component or part
@@ -91,6 +94,7 @@ class Borrowed(Section):
 
     result: str = Field(alias="from")
     name: str | None = None  # there, if it is not the same
+    pooled: bool | None = None  # if so, one value serves all parts and both sides
     value: Number | None = None  # which catsieve fills in, and a result records
 
 
@@ -152,6 +156,7 @@ class Component(Section):
     where: Sql | None = None
     weight: Sql | None = None
     observable: Sql | None = None
+    pooled: bool | None = None  # if so, one template serves all parts and both sides
     density: Sql | None = None
     parts: Annotated[dict[Name, "Component"], Field(min_length=2)] | None = None
 
@@ -244,8 +249,12 @@ class Component(Section):
         if isinstance(self.shape, str) and self.shape in PLAIN:
             return PLAIN[self.shape](*span)
         curve = tables.get(name, Curve(list(span), [1, 1]))
-        table = custom.Table(*span, np.array(curve.x, float), np.array(curve.density, float))
-        return custom.Smeared(*span, table) if self.given.keys() & _TEMPLATE_MOVES else table
+        points = np.array([curve.x, curve.density], float)
+        if self.shape != "template":
+            return custom.Table(*span, *points)
+        errors = np.array(curve.errors or [0.0] * (len(curve.x) // 2))
+        template = Template(*span, points[0], points[1], errors, curve.source)
+        return Smeared(*span, template) if self.given.keys() & _TEMPLATE_MOVES else template
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The values that an observable can take, and shapes that are normalised on those alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Self
@@ -9,7 +9,7 @@ import numpy as np
 
 from catsieve.arrays import Bools, Floats
 from catsieve.fit.parameters import Parameter
-from catsieve.fit.shapes.base import Guess, Shape, panels
+from catsieve.fit.shapes.base import Guess, Shape, ShapeNoise, panels
 
 _PANELS = 2_000  # over the whole range
 
@@ -98,6 +98,11 @@ class _Observed(Shape):
 
     def scales(self, values: Floats) -> list[float]:
         return self.shape.scales(values)
+
+    def noise(self, x: Floats, values: Floats) -> Iterator[ShapeNoise]:
+        heights = np.maximum(self.shape.density(x, values), 1e-300)
+        factor = np.sum(self.density(x, values)) / np.sum(heights)
+        return (noise.times(factor) for noise in self.shape.noise(x, values))
 
     def is_valid(self, values: Floats) -> bool:
         return self.shape.is_valid(values)

@@ -21,6 +21,7 @@ from catsieve.expression.values import Values
 from catsieve.functions import interpolation, regrid
 from catsieve.functions.base import Function, Recognition
 from catsieve.functions.estimators import Columns, Estimator
+from catsieve.functions.fits import Fits
 from catsieve.functions.footprint import Footprint
 from catsieve.functions.points import Pixels, Points
 from catsieve.functions.recipe import Recipe
@@ -39,6 +40,7 @@ class Counted(Function):
     footprint: Footprint | None = None
     origins: frozenset[str] = frozenset()  # marks of the files that were counted
     recipe: Recipe | None = None  # None for another program's file
+    fits: Fits | None = None  # behind a job's own map from sWeights
 
     @property
     def quantity(self) -> str:
@@ -192,6 +194,7 @@ class Counted(Function):
             units={**other.units, **self.units},
             origins=self.origins | other.origins,
             recipe=recipe,
+            fits=None,
         )
 
     def shares_rows_with(self, other: "Counted") -> bool:

@@ -237,6 +237,65 @@ class FixedPrior(Bayesian):
 
 
 @dataclass(frozen=True)
+class NoPrior(Bayesian):
+    """k/n with Clopper and Pearson's interval. Its counts can be given a prior afterwards."""
+
+    kind = "none"
+    quantity = "efficiency"
+
+    def __str__(self) -> str:
+        return "k/n, with Clopper-Pearson intervals"
+
+    def _posteriors(self, shard: int, keys: Ints, n: Ints, k: Ints) -> Posteriors:
+        """Only the weights are of use, and those of a fixed prior do not depend on it."""
+        return Posteriors.under_fixed_prior(n, k, *beta.FIXED_PRIORS["uniform"])
+
+    def posterior(self, keys: Ints) -> tuple[Floats, Floats]:
+        raise JobError('with `prior: none` there is no posterior. Use with_prior("jeffreys").')
+
+    def mean(self, keys: Ints) -> Floats:
+        return self.describe(keys, None)["mean"]
+
+    def describe(self, keys: Ints, level: float | None) -> Columns:
+        n, k = self._columns(keys, "n", "k")
+        trials = np.where(n > 0, n, np.nan)
+        rate = k / trials
+        low, high = beta.clopper_pearson(n, k, level) if level else no_interval(keys)
+        return {
+            "n": n,
+            "k": k,
+            "mean": rate,
+            "variance": rate * (1 - rate) / trials,
+            "low": low,
+            "high": high,
+            "status": status_of(keys, n == 0),
+        }
+
+    def draw(self, keys: Ints, noise: Noise) -> Floats:
+        return draws_of_rates(noise.normal(keys), self.describe(keys, beta.ONE_SIGMA))
+
+
+def draws_of_rates(normal: Floats, cells: Columns) -> Floats:
+    """Turn standard normal numbers into draws that have each cell's mean and variance.
+
+    They follow a Beta, or a normal where no distribution between 0 and 1 has those moments.
+    """
+    from scipy.special import betaincinv, ndtr
+
+    # Where every row passes, or none, the variance is 0 and only the 68% interval has the error.
+    is_sharp = cells["variance"] == 0
+    means = np.where(is_sharp, (cells["low"] + cells["high"]) / 2, cells["mean"])
+    variances = np.where(is_sharp, (cells["high"] - cells["low"]) ** 2 / 4, cells["variance"])
+    drawn = means[:, None] + np.sqrt(variances)[:, None] * normal
+    is_bounded = (variances > 0) & (variances < means * (1 - means))
+    means = means[is_bounded, None]
+    strengths = means * (1 - means) / variances[is_bounded, None] - 1
+    shares = ndtr(normal[is_bounded])
+    drawn[is_bounded] = betaincinv(strengths * means, strengths * (1 - means), shares)
+    return drawn
+
+
+@dataclass(frozen=True)
 class Tabulated(Estimator):
     """Probabilities that were published without their counts, and so with no errors."""
 

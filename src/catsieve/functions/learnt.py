@@ -13,7 +13,8 @@ from catsieve.cube.noise import Noise
 from catsieve.cube.sharded import ShardedCube
 from catsieve.cube.sparse import Cube
 from catsieve.cube.within import Within
-from catsieve.functions.estimators import Bayesian, FixedPrior
+from catsieve.functions.estimators import Bayesian, FixedPrior, NoPrior
+from catsieve.functions.spec import Prior, prior_shapes
 from catsieve.functions.stored import (
     PriorRecord,
     Reader,
@@ -188,13 +189,9 @@ class LearntPrior(Bayesian):
         return drawn
 
 
-def bayesian(
-    cube: ShardedCube,
-    names: dict[str, str],
-    prior: tuple[float, float] | None,
-    within: Sequence[Within | None] = (),
+def under_prior(
+    cube: ShardedCube, names: dict[str, str], prior: Prior, within: Sequence[Within | None] = ()
 ) -> Bayesian:
-    """Return the estimator for a fixed prior's α and β, or with None the hierarchical one."""
-    if prior:
-        return FixedPrior(cube, names, *prior, within=within)
-    return LearntPrior(cube, names, within=within)
+    if shapes := prior_shapes(prior):
+        return FixedPrior(cube, names, *shapes, within=within)
+    return (NoPrior if prior == "none" else LearntPrior)(cube, names, within=within)

@@ -96,7 +96,7 @@ class Product(Function):
         self.grid = regrid.common([function.grid for function in functions])
         self.units = common_units(functions)
         self.footprint = overlap([function.footprint for function in functions])
-        self.counts = functions[0].counts if self._is_ratio else None
+        self.counts = functions[0].counts if self.is_ratio else None
 
     @classmethod
     def of(cls, parts: Sequence[Any], powers: Sequence[int], name: str | None = None) -> Self:
@@ -125,7 +125,7 @@ class Product(Function):
         return [factor.function for factor in self.factors]
 
     @property
-    def _is_ratio(self) -> bool:
+    def is_ratio(self) -> bool:
         """Whether it is one function over another on the same grid."""
         powers = [factor.power for factor in self.factors]
         on_one_grid = all(function.grid == self.grid for function in self._functions)
@@ -157,7 +157,7 @@ class Product(Function):
 
     @property
     def can_be_summed(self) -> bool:
-        return self._is_ratio and all(function.can_be_summed for function in self._functions)
+        return self.is_ratio and all(function.can_be_summed for function in self._functions)
 
     @property
     def fills_empty_cells(self) -> bool:
@@ -199,8 +199,8 @@ class Product(Function):
         status = np.select([*worst, np.isnan(mean)], [*_WORST_FIRST, STATUSES.index("unphysical")])
         unknown = np.full(points.length, np.nan)
         return {
-            "n": described[0]["n"] if self._is_ratio else unknown,
-            "k": described[0]["k"] if self._is_ratio else unknown,
+            "n": described[0]["n"] if self.is_ratio else unknown,
+            "k": described[0]["k"] if self.is_ratio else unknown,
             "mean": mean,
             "variance": variance,
             "low": np.maximum(mean - np.sqrt(below), 0),
@@ -241,7 +241,7 @@ class Product(Function):
 
     def occupied(self) -> Iterator[Cube]:
         """Yield a ratio's numerator's cells, and otherwise those in which every factor has rows."""
-        if self._is_ratio:
+        if self.is_ratio:
             yield from self._functions[0].occupied()
             return
         for keys in self._candidates():
@@ -277,7 +277,7 @@ class Product(Function):
         return Product(self.name, factors, [formula.renamed(names) for formula in self.formulas])
 
     def onto(self, grid: Grid, bins: Sequence[Ints | None]) -> "Product":
-        if not self._is_ratio:
+        if not self.is_ratio:
             raise JobError(
                 "the cells of a product cannot be summed, since no rows were counted in them. "
                 "Give a value for every axis, or sum each factor first."

@@ -1,13 +1,11 @@
 """A function apart from any job: the record that `save` and the FITS export write."""
 
 import hashlib
-import math
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from pydantic import JsonValue
 
-from catsieve.cube.axes import Axis, Bins
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
 from catsieve.cube.within import Within
@@ -20,8 +18,7 @@ from catsieve.functions.footprint import footprint_from
 from catsieve.functions.product import Factor, Product
 from catsieve.functions.recipe import Recipe
 from catsieve.functions.stored import Reader, ShardRecord, StoredCube, Writer, store_cube
-from catsieve.spec.axis import AxisSection
-from catsieve.spec.base import STORED
+from catsieve.spec.axis import as_in_a_job, axes_from
 from catsieve.storage.folder import Folder, PathLike
 from catsieve.storage.record import CheckedFile, Record, RowCounts
 from catsieve.version import VERSION
@@ -111,7 +108,7 @@ def _store(factor: Factor, folder: str, write: Writer) -> FactorRecord:
         name=function.name,
         power=1 if factor.power == 1 else -1,
         sky=function.grid.sky,
-        axes={axis.name: _as_in_a_job(axis) for axis in function.grid.axes},
+        axes={axis.name: as_in_a_job(axis) for axis in function.grid.axes},
         units=dict(function.units),
         rows=function.counts,
         recipe=function.recipe,
@@ -123,12 +120,6 @@ def _store(factor: Factor, folder: str, write: Writer) -> FactorRecord:
         estimator=estimator.kind,
         settings=estimator.store(write, folder),
     )
-
-
-def _as_in_a_job(axis: Axis) -> dict[str, JsonValue]:
-    if isinstance(axis, Bins):
-        return {"edges": [str(edge) if math.isinf(edge) else edge for edge in axis.edges]}
-    return AxisSection(values=axis.values).model_dump(mode="json", exclude_none=True)
 
 
 def save(function: Function, path: PathLike, *, overwrite: bool) -> Folder:
@@ -149,10 +140,7 @@ def load(record: FunctionRecord, read: Reader, kinds: Mapping[str, type[Estimato
 
 
 def _load(record: FactorRecord, read: Reader, kinds: Mapping[str, type[Estimator]]) -> Counted:
-    sections = {
-        name: AxisSection.model_validate(a, context=STORED) for name, a in record.axes.items()
-    }
-    grid = Grid(record.sky, tuple(section.build(name) for name, section in sections.items()))
+    grid = Grid(record.sky, axes_from(record.axes))
     cube = StoredCube(grid, read, record.shards)
     names = {name: name for name in record.sums}
     estimator = kinds[record.estimator].load(cube, names, record.settings, record.within)

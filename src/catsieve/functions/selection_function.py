@@ -19,10 +19,11 @@ from catsieve.functions.average import average
 from catsieve.functions.base import Function
 from catsieve.functions.correction import corrected
 from catsieve.functions.counted import counted as as_counted
-from catsieve.functions.learnt import bayesian
+from catsieve.functions.fits import Fits
+from catsieve.functions.learnt import under_prior
 from catsieve.functions.points import Arguments
 from catsieve.functions.product import Product, ratio
-from catsieve.functions.spec import RESERVED_NAMES, PriorChoice, prior_shapes
+from catsieve.functions.spec import RESERVED_NAMES, PriorChoice
 from catsieve.functions.validation import Validation
 from catsieve.prior.beta import ONE_SIGMA
 from catsieve.spec.axis import AxisSection
@@ -322,11 +323,60 @@ class SelectionFunction:
         """
         return dense.tables(self.function, level)
 
+    def _fits(self) -> Fits:
+        if (fits := as_counted(self.function, "a list of fits").fits) is None:
+            raise JobError(
+                "this function has no fits. They come with a job's own map from sWeights, from "
+                "format 3 on, and not with a sum, a saved function or an export."
+            )
+        return fits
+
+    @property
+    def fits(self) -> "pd.DataFrame":
+        """The fits behind a map from sWeights: a row for each part and side.
+
+        The columns are its bins, `side`, `rows`, each parameter with its `_error`, `chi2`, `ndf`
+        and `status`. Under `shapes: shared`, the side is "both".
+        """
+        return self._fits().table()
+
+    def plot_fit(
+        self, observable: str | None = None, /, *, ax: Any = None, log: bool = False, **axes: Any
+    ) -> Any:
+        """Plot the fits of the rows that pass and that fail in one cell, with their pulls.
+
+        Args:
+            observable: Which of several to project on. The default is the first.
+            ax: Two matplotlib axes to draw on. The default is a new figure.
+            log: Whether the counts have a logarithmic scale.
+            **axes: One value on each axis of the map, and of any split.
+
+        Returns:
+            The axes, of the rows that pass first.
+
+        >>> import numpy as np
+        >>> rng = np.random.default_rng(1)
+        >>> probes = {"mass": np.append(rng.normal(5, 0.2, 900), rng.uniform(0, 10, 900))}
+        >>> probes |= {"pt": rng.uniform(0, 2, 1800), "iso": rng.random(1800)}
+        >>> shapes = {"signal": {"shape": "gaussian"}, "background": {"shape": "uniform"}}
+        >>> model = {"observable": "mass", "range": [0, 10], "components": shapes}
+        >>> by_pt = {"axes": {"pt": {"edges": [0, 1, 2]}}, "subsamples": {"id": "iso < 0.8"}}
+        >>> job = {"sweights": model, "selection": by_pt | {"weight": "sw_signal"}}
+        >>> efficiency = catsieve.run(job, catalog=probes, output="probes", workers=0).subsample()
+        >>> [side.get_title() for side in efficiency.plot_fit(pt=1.5)]
+        ['pass id: 1 ≤ pt < 2', 'fail id: 1 ≤ pt < 2']
+        """
+        fits = self._fits()
+        for name in axes.keys() - fits.axis_names:
+            self.grid.place_of(name)
+        return fits.plot(axes, observable, ax, log)
+
     def with_prior(self, prior: str | dict[str, float]) -> "SelectionFunction":
         """Change the prior, with no new scan.
 
         Args:
-            prior: As in a job: "uniform", "jeffreys", "hierarchical" or {"alpha": 2, "beta": 5}.
+            prior: As in a job: "uniform", "jeffreys", "hierarchical", "none" or {"alpha": 2,
+            "beta": 5}.
 
         Returns:
             The same counts under that prior.
@@ -337,7 +387,7 @@ class SelectionFunction:
         function = as_counted(self.function, "a prior")
         old = function.estimator.plain_counts("a prior")
         choice = Document.of({"prior": prior}, "with_prior").validate(PriorChoice)
-        new = bayesian(old.cube, old.names, prior_shapes(choice.prior), old.within)
+        new = under_prior(old.cube, old.names, choice.prior, old.within)
         return SelectionFunction(replace(function, estimator=new))
 
     def with_order(self, order: int) -> "SelectionFunction":
@@ -602,7 +652,9 @@ class SelectionFunction:
         label: str | None = None,
         **axes: Any,
     ) -> Any:
-        """Plot the estimate and its band along one axis, with all else summed.
+        """Plot the estimate along one axis, with all else summed.
+
+        An efficiency or a scale factor is drawn as points with error bars, and else as a band.
 
         Args:
             name: The axis.
@@ -622,6 +674,33 @@ class SelectionFunction:
         (label,) = self._claim_for_axes(axes, label=label)
         return plot_axis(self.function, name, ax, dense.checked_level(level), label, axes)
 
+    def plot_ratio(
+        self,
+        name: str,
+        labels: tuple[str, str] = ("data", "simulation"),
+        /,
+        *,
+        ax: Any = None,
+        level: float = ONE_SIGMA,
+        **axes: Any,
+    ) -> Any:
+        """Plot the two functions of a `ratio` along one axis, with the ratio below them.
+
+        Args:
+            name: The axis.
+            labels: What to call the two.
+            ax, level, **axes: As for `plot_axis`.
+
+        Returns:
+            The upper axes.
+
+        >>> sf.ratio(sf.with_prior("jeffreys")).plot_ratio("g").child_axes[0].get_ylabel()
+        'data / simulation'
+        """
+        from catsieve.functions.plots.bins import plot_ratio
+
+        return plot_ratio(self.function, name, ax, dense.checked_level(level), labels, axes)
+
     def plot_plane(
         self,
         x: str,
@@ -633,6 +712,8 @@ class SelectionFunction:
         cmap: Any = None,
     ) -> Any:
         """Plot the estimate in the plane of two axes, with all else summed.
+
+        Up to 12 bins along each, every cell has its number, and half its 68% interval.
 
         Args:
             x: The axis that runs across.

@@ -27,14 +27,18 @@ class BetaPrior(Section):
 
 
 Prior = Annotated[
-    Annotated[Literal["uniform", "jeffreys", "hierarchical"], BeforeValidator(lowered), Tag("name")]
+    Annotated[
+        Literal["uniform", "jeffreys", "hierarchical", "none"],
+        BeforeValidator(lowered),
+        Tag("name"),
+    ]
     | Annotated[BetaPrior, Tag("numbers")],
     by_type(dict | BetaPrior, "numbers", otherwise="name"),
 ]
 
 
 def prior_shapes(prior: Prior) -> tuple[float, float] | None:
-    """Return α and β of a fixed prior, and None for the one that is learnt."""
+    """Return α and β of a fixed prior, and None for the one that is learnt or for none."""
     return (prior.alpha, prior.beta) if isinstance(prior, BetaPrior) else FIXED_PRIORS.get(prior)
 
 

@@ -17,7 +17,7 @@ from catsieve.errors import JobError
 from catsieve.functions import regrid
 from catsieve.functions.counted import Counted
 from catsieve.functions.estimators import FixedPrior
-from catsieve.functions.learnt import bayesian
+from catsieve.functions.learnt import LearntPrior
 from catsieve.prior.beta import FIXED_PRIORS
 
 if TYPE_CHECKING:
@@ -149,7 +149,8 @@ def _predict(
     """Return p for some keys of the training cube's grid. Where it has none, that is the mean."""
     grid = training.grid
     totals = training.shard(0).sums
-    estimator = bayesian(training, {"n": "n", "k": "k"}, prior)
+    names = {"n": "n", "k": "k"}
+    estimator = FixedPrior(training, names, *prior) if prior else LearntPrior(training, names)
     if order is not None and grid.sky and order < grid.sky.order:
         estimator = estimator.onto(*regrid.lower_order(grid, order))
         pixels, bins = np.divmod(keys, grid.bins)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from catsieve.arrays import Floats
+from catsieve.arrays import Floats, Ints
 
 ONE_SIGMA = math.erf(1 / math.sqrt(2))
 
@@ -31,3 +31,12 @@ def interval(alpha: Floats, beta: Floats, level: float) -> tuple[Floats, Floats]
     for bound, side in zip(bounds, (-1, 1), strict=True):
         bound[known] = betaincinv(pairs.real, pairs.imag, (1 + side * level) / 2)[pair_of_cell]
     return bounds[0], bounds[1]
+
+
+def clopper_pearson(n: Ints, k: Ints, level: float) -> tuple[Floats, Floats]:
+    """Return the exact binomial interval. It covers at least `level`, whatever the true rate."""
+    successes: Floats = np.where(n > 0, k, np.nan)
+    failures: Floats = n.astype(np.float64) - successes
+    low, _ = interval(np.maximum(successes, 1), failures + 1, level)
+    _, high = interval(successes + 1, np.maximum(failures, 1), level)
+    return np.where(successes == 0, 0, low), np.where(failures == 0, 1, high)

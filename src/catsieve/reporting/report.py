@@ -65,7 +65,8 @@ def _pages(result: Result, subsample: str | None) -> list[Page]:
         sf = result.subsample(subsample)
         return [Page(chapters=chapters({sf.name: sf.function}))]
     stored = result.stored
-    return [analysis.page(stored.part(analysis), subsample) for analysis in stored.analyses]
+    analyses = sorted(stored.analyses, key=lambda analysis: analysis.summary_order)
+    return [analysis.page(stored.part(analysis), subsample) for analysis in analyses]
 
 
 def _comparison(result: Result, other: Result, subsample: str | None, at: Sequence[Point]) -> Page:
@@ -90,7 +91,7 @@ def _html(result: Result, pages: Sequence[Page]) -> str:
         verdicts=verdicts + [verdict for page in pages for verdict in page.verdicts],
         accounts={title: asdict(rows) for page in pages for title, rows in page.accounts.items()},
         chapters=[chapter for page in pages for chapter in page.chapters],
-        summary=result.summary(),
+        summary=result.summary(all=True),
         job=record and _yaml(record.job),
         versions=record and record.versions,
     )

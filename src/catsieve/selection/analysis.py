@@ -3,16 +3,20 @@
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 
+import numpy as np
+
 from catsieve.analysis.base import Analysis, Annotator, Application, Binding, Stored
 from catsieve.analysis.page import Page, Verdict
 from catsieve.errors import UnknownNameError, suggestion
 from catsieve.functions.counted import Counted
-from catsieve.functions.estimators import Estimator, FixedPrior
+from catsieve.functions.estimators import Estimator
+from catsieve.functions.fits import Fits
 from catsieve.functions.footprint import footprint_from
-from catsieve.functions.learnt import LearntPrior
+from catsieve.functions.learnt import LearntPrior, under_prior
 from catsieve.functions.recipe import Recipe, origins_of
-from catsieve.functions.spec import BetaPrior, prior_shapes
+from catsieve.functions.spec import BetaPrior
 from catsieve.functions.stored import StoredCube, reader_of
+from catsieve.prior.beta import ONE_SIGMA, clopper_pearson
 from catsieve.selection.columns import stored_names, successes_name
 from catsieve.selection.rebind import annotators
 from catsieve.selection.record import IdListRecord, SelectionRecord
@@ -21,6 +25,7 @@ from catsieve.selection.spec import SelectionSection
 from catsieve.text import aligned, plural
 
 _ROWS_TO_VALIDATE = 100
+_CELLS_LISTED = 24
 
 StoredSelection = Stored[SelectionSection, SelectionRecord]
 
@@ -35,6 +40,7 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
     name = "selection"
     section_type = SelectionSection
     record_type = SelectionRecord
+    summary_order = 0
 
     def bind(self, section: SelectionSection, binding: Binding) -> SelectionWork:
         return SelectionWork(section, binding)
@@ -46,9 +52,12 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
         cube = StoredCube(section.grid(), reader_of(stored.folder), record.shards)
         names = stored_names(subsample, weighted=False)
         within = [record.within.get(subsample, {}).get(axis) for axis in section.axes]
-        if shapes := prior_shapes(section.prior):
-            return FixedPrior(cube, names, *shapes, within=within)
-        return LearntPrior(cube, names, record.priors.get(subsample), within=within)
+        if section.prior == "hierarchical":
+            return LearntPrior(cube, names, record.priors.get(subsample), within=within)
+        return under_prior(cube, names, section.prior, within)
+
+    def fits(self, stored: StoredSelection, subsample: str) -> Fits | None:
+        return None
 
     def functions(self, stored: StoredSelection) -> dict[str, Counted]:
         """Return the function of each subsample."""
@@ -67,6 +76,7 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
                 footprint,
                 origins,
                 _recipe(stored, name),
+                self.fits(stored, name),
             )
             for name in stored.section.subsamples
         }
@@ -80,14 +90,22 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
         words = f"Beta({prior.alpha}, {prior.beta})" if isinstance(prior, BetaPrior) else prior
         if prior == "hierarchical":
             title = "unreachable"
-            shares = {name: learnt.unreachable for name, learnt in record.priors.items()}
+            figures = {name: f"{own.unreachable:.1%}" for name, own in record.priors.items()}
+        elif prior == "none":
+            title = "68% interval"
+            figures = {name: _interval(record, name) for name in stored.section.subsamples}
         else:
             title = "rows where the prior dominates"
-            shares = {
-                name: n / max(record.rows.used, 1) for name, n in record.prior_dominates.items()
-            }
-        table = count_table(stored, title, {name: f"{share:.1%}" for name, share in shares.items()})
-        return ["Selection function", *count_lines(stored), f"  Prior: {words}", "", *table]
+            rows = max(record.rows.used, 1)
+            figures = {name: f"{n / rows:.1%}" for name, n in record.prior_dominates.items()}
+        return [
+            "Selection function",
+            *count_table(stored, title, figures),
+            *(cell_table(self.functions(stored)) if prior == "none" else ()),
+            "",
+            *count_lines(stored),
+            f"  Prior: {words}",
+        ]
 
     def page(self, stored: StoredSelection, subsample: str | None) -> Page:
         from catsieve.functions.plots.page import chapters, trust
@@ -104,7 +122,7 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
             share = f"{rows / max(record.rows.used, 1):.1%} of the rows"
             note = f"For {name}, {share} are in cells where the prior dominates."
             verdicts.append(Verdict("note", note))
-        if stored.section.prior and record.rows.used >= _ROWS_TO_VALIDATE:
+        if stored.section.prior not in (None, "none") and record.rows.used >= _ROWS_TO_VALIDATE:
             advice, figures = trust(functions)
             verdicts = advice + verdicts
             shown.append(figures)
@@ -125,6 +143,26 @@ def _recipe(stored: StoredSelection, subsample: str) -> Recipe:
         weight=stored.section.weight,
         axes={name: name for name in stored.section.axes},
     )
+
+
+def _interval(record: SelectionRecord, subsample: str) -> str:
+    counts = np.array([[record.rows.used], [record.totals[successes_name(subsample)]]])
+    (low,), (high,) = clopper_pearson(counts[0], counts[1], ONE_SIGMA)
+    return f"[{low:.4f}, {high:.4f}]" if record.rows.used else "-"
+
+
+def cell_table(functions: Mapping[str, Counted]) -> list[str]:
+    """Return each cell's estimate and 68% interval, if the cells are few."""
+    grid = next(iter(functions.values())).grid
+    if grid.sky or not 1 < grid.size <= _CELLS_LISTED:
+        return []
+    table = [["cell", *functions], *([grid.describe(cell)] for cell in range(grid.size))]
+    for function in functions.values():
+        described = function.in_cells(np.arange(grid.size), ONE_SIGMA)
+        figures = zip(described["mean"], described["low"], described["high"], strict=True)
+        for row, (mean, low, high) in zip(table[1:], figures, strict=True):
+            row.append("-" if np.isnan(mean) else f"{mean:.4f} [{low:.4f}, {high:.4f}]")
+    return ["", *aligned(table)]
 
 
 def count_lines(stored: StoredSelection) -> list[str]:

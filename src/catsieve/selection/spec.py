@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 from catsieve.cube.grid import Grid, refuse_large
 from catsieve.cube.sky import Sky
 from catsieve.expression.sphere import GAIA_ORDER
+from catsieve.fit.spec import Component
 from catsieve.functions.spec import RESERVED_NAMES, Prior
 from catsieve.selection.columns import WEIGHT_SUMS
 from catsieve.spec.axis import AxisSection
@@ -118,6 +119,7 @@ class SelectionSection(Section):
     prior: Prior | None = None  # None only with a `weight`
     weight: Sql | None = None
     shapes: Literal["separate", "shared"] | None = None  # only with a `weight`
+    failing: dict[Name, Component] | None = None  # the components of the rows that fail
 
     @model_validator(mode="before")
     @classmethod
@@ -134,6 +136,10 @@ class SelectionSection(Section):
             raise problem(f"cannot go with `weight`: {NO_POSTERIOR} Remove it.", "prior")
         if self.weight is None and self.shapes is not None:
             raise problem("needs a `weight` that is made from sWeights.", "shapes")
+        if self.failing and self.shapes != "separate":
+            raise problem(
+                "needs a `weight` that is made from sWeights, and no `shapes: shared`.", "failing"
+            )
         if len({name.casefold() for name in self.subsamples}) < len(self.subsamples):
             raise problem("two names differ only in letter case.", "subsamples")
         bounds = [f"{name}_{side}" for name in self.axes for side in ("low", "high")]

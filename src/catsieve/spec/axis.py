@@ -1,13 +1,14 @@
 """An axis as a job writes it: of a selection's grid, or of a histogram."""
 
 import math
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Annotated, Any
 
-from pydantic import Field, PlainSerializer, PlainValidator
+from pydantic import Field, JsonValue, PlainSerializer, PlainValidator
 
 from catsieve.cube.axes import MAX_BINS, Axis, Bins, Categories, decimal, even_edges, steps_in
-from catsieve.spec.base import Edge, Positive, Range, Section, Whole, problem
+from catsieve.spec.base import STORED, Edge, Positive, Range, Section, Whole, problem
 
 # JSON has no infinite numbers, and the text "inf" is a category of its own.
 _INFINITIES = {math.inf: {"number": "inf"}, -math.inf: {"number": "-inf"}}
@@ -62,6 +63,20 @@ class AxisSection(Section):
         if self.values:
             return Categories(name, self.values)
         return Bins(name, even_edges(*self.range, self.size) if self.range else self.edges or ())
+
+
+def as_in_a_job(axis: Axis) -> dict[str, JsonValue]:
+    if isinstance(axis, Bins):
+        return {"edges": [str(edge) if math.isinf(edge) else edge for edge in axis.edges]}
+    return AxisSection(values=axis.values).model_dump(mode="json", exclude_none=True)
+
+
+def axes_from(stored: Mapping[str, Any]) -> tuple[Axis, ...]:
+    """Return the axes that a record holds as a job would, by name."""
+    return tuple(
+        AxisSection.model_validate(axis, context=STORED).build(name)
+        for name, axis in stored.items()
+    )
 
 
 def _check_step(span: tuple[float, float], step: float) -> None:

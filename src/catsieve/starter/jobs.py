@@ -186,6 +186,7 @@ def _selection(sample: Sample) -> list[str]:
         *_grid(sample, axes),
         "  subsamples:",
         f"    {_subsample(sample, sample.numbers)}",
+        "  # prior: none  # for a cut-and-count efficiency: k/n, with Clopper-Pearson intervals",
     ]
 
 
@@ -252,17 +253,10 @@ def _efficiency(sample: Sample) -> list[str]:
         *_model(sample, observable, text),
         "selection:",
         "  weight: sw_signal  # subtracts the background",
+        "  # prior: none  # to cut and count, put this in place of `weight` and `sweights`",
         *_grid(sample, axes, 5),
         "  subsamples:",
         f"    {_subsample(sample, [name for name in others if _sql(name) not in axes.values()])}",
-        *(
-            [
-                "independence:  # sWeights hold only if this passes",
-                f"  variables: [{', '.join(axes)}]",
-            ]
-            if axes
-            else []
-        ),
     ]
 
 

@@ -1,6 +1,5 @@
 """The `sweights` section as an analysis: its summary, and its part of the report."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
@@ -11,12 +10,13 @@ from catsieve.spec.base import Section
 from catsieve.spec.document import Document
 from catsieve.sweights import plots
 from catsieve.sweights.apply import WeightAnnotator
-from catsieve.sweights.borrowing import with_borrowed_values
+from catsieve.sweights.borrowing import borrowings, with_borrowed_values
+from catsieve.sweights.models import describe_following
 from catsieve.sweights.record import PartRecord, SWeightsRecord
 from catsieve.sweights.run import SWeightsWork, describe_split
 from catsieve.sweights.spec import SWeightsSection
 from catsieve.sweights.stored import StoredFit
-from catsieve.text import aligned
+from catsieve.text import aligned, measured
 
 _PARTS_SHOWN = 12
 
@@ -27,9 +27,10 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
     name = "sweights"
     section_type = SWeightsSection
     record_type = SWeightsRecord
+    summary_order = 1
 
     def completed(self, section: SWeightsSection, document: Document) -> SWeightsSection:
-        return with_borrowed_values(section, document)
+        return with_borrowed_values(section, self.name, list(borrowings(section)), document)
 
     def resolved(self, section: SWeightsSection, others: Mapping[str, Section]) -> SWeightsSection:
         components = {
@@ -54,49 +55,33 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
     def summary(self, stored: _Stored) -> list[str]:
         section = stored.section
         record = stored.record
-        lines = [
-            f"sWeights in {' and '.join(f'{x}, {list(span)}' for x, span in section.spans.items())}"
-        ]
-        if section.weight:
-            lines.append(f"  Input weight: {section.weight}")
-        for name, degree in section.cows.items():
-            lines.append(f"  Custom orthogonal weights: degree {degree} for {name}")
-        if section.histograms:
-            lines.append(f"  Histograms: {', '.join(section.histograms)}")
-        lines += [
-            *describe_split(section),
-            *(line for s in record.supports for line in _describe_support(s)),
-        ]
-        lines.append(f"  Rows: {record.rows}")
-
         fit = StoredFit.of(stored)
         table = [["parameter", "value", "error"]]
         for component in section.components:
             for name in (p.name for p in fit.mixture.parameters if p.component == component):
                 if name in record.parameters:
                     table.append([name, *_measured(record, name)])
-        matrix = [["V", *section.components]]
-        for name, row in zip(section.components, record.V, strict=True):
-            matrix.append([name, *(f"{entry:.7g}" for entry in row)])
-
+        spans = " and ".join(f"{name}, {list(span)}" for name, span in section.spans.items())
+        aside = ": the stored ones, which the map does not use" if record.has_other_fits else ""
         checks = record.checks
-        total = "its input weight" if section.weight else 1
         p_value = "" if checks.p_value is None else f", p = {checks.p_value:.2g}"
         return [
-            *lines,
-            "",
+            f"sWeights in {spans}{aside}",
             *aligned(table),
-            "",
-            *(_parts_table(fit) if record.split else aligned(matrix)),
+            *(["", *_parts_table(fit)] if record.split else []),
             "",
             f"  χ²/ndf: {checks.chi2:.1f}/{checks.ndf}{p_value}",
-            f"  Each row's weights sum to {total} within {checks.weight_sum_deviation:.1e}"
-            + (", which for `cows` shows how well the model fits" if section.cows else ""),
+            *(f"  Note: {remark}" for remark in record.remarks),
+            *_settings(section, record),
+            f"  Rows: {record.rows}",
             "  The folder weights/ has them for each input row, with nulls for those not used",
+            *(_details(section, record) if stored.shows_all else ()),
         ]
 
     def page(self, stored: _Stored, subsample: str | None) -> Page:
         fit = StoredFit.of(stored)
+        if stored.record.has_other_fits and not stored.record.is_relied_on:
+            return Page(accounts={"sWeights": stored.record.rows})
         checks = stored.record.checks
         p_value = "" if checks.p_value is None else f" (p = {checks.p_value:.2g})"
         notes = [
@@ -123,11 +108,41 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
                 pictures.append(
                     Picture(partial(plots.plot_histogram, fit, name, component), caption)
                 )
+        heading = "The fit and its weights"
+        if stored.record.has_other_fits:
+            heading = "The fit of the stored weights, which the map does not use"
         return Page(
             [Verdict("note", text) for text in notes],
             {"sWeights": stored.record.rows},
-            [Chapter("The fit and its weights", pictures)],
+            [Chapter(heading, pictures)],
         )
+
+
+def _settings(section: SWeightsSection, record: SWeightsRecord) -> Iterator[str]:
+    if section.weight:
+        yield f"  Input weight: {section.weight}"
+    if section.count:
+        yield f"  Each row stands for this many: {section.count}"
+    for name, degree in section.cows.items():
+        yield f"  Custom orthogonal weights: degree {degree} for {name}"
+    if section.histograms:
+        yield f"  Histograms: {', '.join(section.histograms)}"
+    yield from describe_split(section)
+    yield from describe_following(record.following)
+    for support in record.supports:
+        yield from _describe_support(support)
+
+
+def _details(section: SWeightsSection, record: SWeightsRecord) -> Iterator[str]:
+    total = "its input weight" if section.weight or section.count else 1
+    meaning = ", which for `cows` shows how well the model fits" if section.cows else ""
+    deviation = record.checks.weight_sum_deviation
+    yield f"  Each row's weights sum to {total} within {deviation:.1e}{meaning}"
+    if not record.split:
+        matrix = [["V", *section.components]]
+        for name, row in zip(section.components, record.V, strict=True):
+            matrix.append([name, *(f"{entry:.7g}" for entry in row)])
+        yield from ["", *aligned(matrix)]
 
 
 def _describe_support(support: Support) -> Iterator[str]:
@@ -164,5 +179,4 @@ def _measured(part: PartRecord, name: str) -> list[str]:
         return [f"{value:.4g}", "undetermined"]
     if not error:
         return [f"{value:.10g}", "at its limit" if error is None else "fixed"]
-    digits = max(1 - math.floor(math.log10(error)), 0)
-    return [f"{value:.{digits}f}", f"± {error:.{digits}f}"]
+    return list(measured(value, error))

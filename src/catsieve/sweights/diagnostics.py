@@ -3,9 +3,8 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import compress
-from operator import add
 
 import numpy as np
 
@@ -15,30 +14,43 @@ from catsieve.fit import goodness, meaning
 from catsieve.fit.algebra import yield_covariance
 from catsieve.fit.correlation import correlations
 from catsieve.fit.curvature import Covariance
+from catsieve.fit.model import Model
 from catsieve.fit.moments import Binned
-from catsieve.fit.sides import Part
-from catsieve.sweights.fitting import Fitted
+from catsieve.fit.signed import expected_errors
+from catsieve.sweights.fitting import JobFit
 from catsieve.sweights.record import FitChecks, PartRecord
 
 _BINS = 1_000
-_BINS_OF_A_PART = 100
-_POOR = 1e-3  # a p-value
-_ROWS_TO_JUDGE = 200  # among which a few pseudo-events do not show
+BINS_OF_A_PART = 100
+POOR = 1e-3  # a p-value
+_ROWS_TO_JUDGE = 100  # which should fill more bins than a fit has parameters
 
 
 @dataclass(frozen=True)
 class Diagnostics:
-    fitted: Fitted
+    fitted: JobFit
     deviation: float  # the most by which a row's weights miss their sum
+    shared: Collection[str]  # the parameters that the parts of a split have in common
+
+    @property
+    def _covariance(self) -> Covariance:
+        return self.fitted.weights.maximum.covariance
 
     @cached_property
-    def _covariance(self) -> Covariance:
+    def _residuals(self) -> list[goodness.Residuals]:
+        return [
+            goodness.Residuals.of(
+                sample.model.mixture, sample.model.values(free), sample.binned.histogram
+            )
+            for _, sample, free in self.fitted.weights.maximum.each()
+        ]
+
+    def _loose(self, at: int) -> set[str]:
+        """Return the parameters that each cost a part a degree of freedom."""
         fit = self.fitted.fit
-        if all(sample.binned.is_even for sample in fit.samples):
-            return fit.result.curvature.covariance()
-        pairs = zip(fit.samples, fit.result.free, strict=True)
-        noise = np.array([sample.noise().information(free) for sample, free in pairs])
-        return fit.result.curvature.covariance(noise)
+        # A constraint adds a measurement along with its parameter, and costs none.
+        free = compress(fit.samples[at].model.free.items(), ~fit.result.at_limit[at])
+        return {name for name, given in free if not given.is_constrained}
 
     @cached_property
     def parts(self) -> dict[int, PartRecord]:
@@ -53,27 +65,28 @@ class Diagnostics:
         weigher = self.fitted.supplier.weighers.parts[number]
         names = model.mixture.names
         values = weigher.basis.values
-        jacobian = model.jacobian(free)
-        errors = np.sqrt(np.diag(jacobian @ self._covariance.of_part(at) @ jacobian.T))
+        count = len(model.mixture.components)
+
+        errors = self.fitted.weights.maximum.errors(at)
         undetermined = fit.result.curvature.undetermined[at] & ~model.is_yield
         errors[np.array(model.places, int)[fit.result.at_limit[at] | undetermined]] = np.nan
 
         at_limit = list(compress(model.free, fit.result.at_limit[at]))
-        # A constraint adds a measurement along with its parameter, and costs no degree of freedom.
-        loose = {name for name, given in model.free.items() if not given.is_constrained}
-        loose -= set(at_limit)
-        chi = goodness.chi_square(model.mixture, values, sample.binned.histogram, len(loose))
-        count = len(model.mixture.components)
+        if np.isnan(errors[:count]).any():
+            expected = expected_errors(model.mixture, values, sample.unit)
+            errors[:count] = np.where(np.isnan(errors[:count]), expected, errors[:count])
+
+        chi = self._residuals[at].chi_square(len(self._loose(at)))
         yields_p_value = None
-        if held := set(names[:count]) - loose:
+        if held := _given_yields(model):
             noise = sample.noise().outer(free)[:count, :count]
             ratios = self.fitted.exact.ratios[number, :count]
             yields_p_value = goodness.yields_p_value(ratios, noise, len(held))
         is_split = self.fitted.supplier.observable.split is not None
-        histogram = _to_store(sample.binned, _BINS_OF_A_PART if is_split else _BINS)
+        histogram = histogram_to_store(sample.binned, BINS_OF_A_PART if is_split else _BINS)
         return PartRecord(
             parameters=dict(zip(names, values.tolist(), strict=True)),
-            errors=_by_name(names, errors),
+            errors=errors_by_name(names, errors),
             V=yield_covariance(self.fitted.exact.information[number], names[:count]).tolist(),
             matrix=weigher.matrix.tolist(),
             checks=FitChecks(
@@ -84,6 +97,7 @@ class Diagnostics:
                 weight_sum_deviation=self.deviation,
             ),
             observable=histogram.tolist(),
+            tables=dict(self.fitted.models.templates_of(number)),
         )
 
     def whole(self) -> tuple[PartRecord, list[str], Floats]:
@@ -94,9 +108,10 @@ class Diagnostics:
             self._covariance.of_part(0),
         )
 
-    def totals(self, shared: Collection[str]) -> tuple[PartRecord, list[str], Floats]:
+    def totals(self) -> tuple[PartRecord, list[str], Floats]:
         """Return the same for the total yields and the shared parameters of a split."""
         fit = self.fitted.fit
+        shared = self.shared
         parts = list(self.parts.values())
         mixture = fit.samples[0].model.mixture
         count = len(mixture.components)
@@ -109,15 +124,13 @@ class Diagnostics:
         errors = np.sqrt(np.diag(covariance))
         errors[count:][[parts[0].errors[name] is None for name in names[count:]]] = np.nan
 
-        # A shared parameter was charged to every part.
-        first = fit.samples[0].model.free
-        paid = sum(not first[name].is_constrained for name in shared) * (len(parts) - 1)
-        chis = (goodness.ChiSquare.of(part.checks.chi2, part.checks.ndf) for part in parts)
-        chi = reduce(add, chis, goodness.ChiSquare.of(0, paid))
-        histograms = [_to_store(sample.binned, _BINS) for sample in fit.samples]
+        spent = [len(self._loose(at) - {*shared}) for at in range(len(parts))]
+        chi = goodness.chi_square_of_parts(self._residuals, spent)
+        chi = goodness.ChiSquare.of(chi.chi2, chi.ndf - len(self._loose(0) & {*shared}))
+        histograms = [histogram_to_store(sample.binned, _BINS) for sample in fit.samples]
         record = PartRecord(
             parameters=dict(zip(names, values.sum(axis=0).tolist(), strict=True)),
-            errors=_by_name(names, errors),
+            errors=errors_by_name(names, errors),
             V=np.sum([part.V for part in parts], axis=0).tolist(),
             matrix=np.sum([part.matrix for part in parts], axis=0).tolist(),
             checks=FitChecks(
@@ -137,9 +150,14 @@ class Diagnostics:
         model = fit.samples[at].model
         part = self.parts[fit.numbers[at]]
         checks = part.checks
-        poor = _POOR / len(self.parts)
-        yield from (f'"{name}" is at its limit, so it has no error.' for name in checks.at_limit)
-        if checks.p_value is None and len(self.parts) == 1:
+        poor = POOR / len(self.parts)
+        for name in checks.at_limit:
+            if part.errors[name] is None:
+                yield f'"{name}" is at its limit, so it has no error.'
+            elif part.parameters[name] in (model.free[name].min or None, model.free[name].max):
+                yield f'"{name}" is at the limit that the job gives it.'
+        is_large = fit.samples[at].binned.rows >= _ROWS_TO_JUDGE
+        if checks.p_value is None and len(self.parts) == 1 and is_large:
             yield (
                 f"the fit has no degrees of freedom (ndf = {checks.ndf}), so nothing shows whether "
                 "the model holds. Check the units of `range`, or fix some parameters."
@@ -156,10 +174,8 @@ class Diagnostics:
                     "shapes do not multiply and the weights may be biased."
                 )
         if checks.yields_p_value is not None and checks.yields_p_value < poor:
-            yields = model.mixture.names[: len(part.V)]
-            held = [n for n in yields if n not in model.free or model.free[n].is_constrained]
             yield (
-                f"the data contradict the value given to {quoted(held or checks.at_limit)} "
+                f"the data contradict the value given to {quoted(_given_yields(model))} "
                 f"(p = {checks.yields_p_value:.1g})."
             )
         values, errors = (
@@ -171,16 +187,16 @@ class Diagnostics:
                 "Use a lower degree, or `bernstein`."
             )
         known_shapes = np.sqrt(np.diag(part.V) * fit.samples[at].unit)
-        yield from meaning.warnings_of(model, values, errors, known_shapes)
+        yield from meaning.warnings_of(model, values, errors, known_shapes, self.shared)
 
 
-def _to_store(binned: Binned, most: int) -> Floats:
+def histogram_to_store(binned: Binned, most: int) -> Floats:
     projections = binned.histogram.projections(len(binned.ranges))
     coarse = (along.coarser(min(most, len(along.weight))) for along in projections)
     return np.hstack([list(vars(along).values()) for along in coarse])
 
 
-def poor_fit(checks: FitChecks | goodness.ChiSquare, poor: float = _POOR) -> Iterator[str]:
+def poor_fit(checks: FitChecks | goodness.ChiSquare, poor: float = POOR) -> Iterator[str]:
     if checks.p_value is not None and checks.p_value < poor:
         yield (
             f"the model fits poorly (χ²/ndf = {checks.chi2:.1f}/{checks.ndf}), "
@@ -188,19 +204,12 @@ def poor_fit(checks: FitChecks | goodness.ChiSquare, poor: float = _POOR) -> Ite
         )
 
 
-def chi_square_of_side(fitted: Fitted, side: int) -> goodness.ChiSquare:
-    """Return the χ² of the failing (0) or the passing (1) rows, over the parts that have enough."""
-    total = goodness.ChiSquare.of(0, 0)
-    for number, sample, free in zip(
-        fitted.fit.numbers, fitted.fit.samples, fitted.fit.result.free, strict=True
-    ):
-        if Part.numbered(number).side == side and sample.binned.rows >= _ROWS_TO_JUDGE:
-            values = sample.model.values(free)
-            seen = sample.binned.histogram
-            total += goodness.chi_square(sample.model.mixture, values, seen, len(free))
-    return total
+def _given_yields(model: Model) -> list[str]:
+    """Return those that the job fixes, ties or constrains."""
+    yields = model.mixture.names[: len(model.mixture.components)]
+    return [name for name in yields if name not in model.free or model.free[name].is_constrained]
 
 
-def _by_name(names: Collection[str], errors: Floats) -> dict[str, float | None]:
+def errors_by_name(names: Collection[str], errors: Floats) -> dict[str, float | None]:
     pairs = zip(names, errors.tolist(), strict=True)
     return {name: None if math.isnan(error) else error for name, error in pairs}

@@ -1,16 +1,15 @@
 """The passes that a fit needs, which only sum over its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from catsieve.arrays import Floats
-from catsieve.cube.axes import Bins
 from catsieve.engine.reduction import P, Partial, Summation
 from catsieve.errors import FitError, quoted
 from catsieve.expression.tree import Expression, Rows
-from catsieve.expression.values import Values
 from catsieve.fit.algebra import outer_sum
 from catsieve.fit.moments import Binned
 from catsieve.fit.support import Support
@@ -50,49 +49,25 @@ class Moments(OverUsedRows[BinnedRows]):
 
     partial_type = BinnedRows
 
+    @property
+    def key(self) -> Hashable:
+        return "moments", self.observable.signature, self.support.lattice, self.is_pooled
+
     def zero(self) -> BinnedRows:
         observable = self.observable
         parts = 1 if self.is_pooled else observable.part_count
-        weighted = observable.weight is not None
-        binned = Binned.empty(observable.ranges, weighted=weighted, parts=parts)
+        binned = Binned.empty(observable.ranges, weighted=observable.is_weighted, parts=parts)
         return BinnedRows(RowCounts(), binned)
 
     def add(self, sums: BinnedRows, rows: Rows) -> BinnedRows:
         used = self.observable.select(rows)
-        sums.binned.add(
-            self.support.snapped(used.x), used.u, None if self.is_pooled else used.parts
-        )
+        parts = None if self.is_pooled else used.parts
+        squares = None if used.u is None else used.squares
+        sums.binned.add(self.support.snapped(used.x), used.u, parts, squares, used.repeats)
         return BinnedRows(sums.counts + used.counts, sums.binned)
 
     def merge(self, left: BinnedRows, right: BinnedRows) -> BinnedRows:
         return BinnedRows(left.counts + right.counts, left.binned + right.binned)
-
-
-@dataclass(frozen=True)
-class TemplateSums(Partial):
-    weights: Floats  # by bin
-
-
-@dataclass(frozen=True)
-class Template(OverUsedRows[TemplateSums]):
-    """Sums the weights of another catalog in bins of the observable."""
-
-    bins: Bins
-
-    partial_type = TemplateSums
-
-    def zero(self) -> TemplateSums:
-        return TemplateSums(np.zeros(len(self.bins)))
-
-    def add(self, sums: TemplateSums, rows: Rows) -> TemplateSums:
-        used = self.observable.select(rows)
-        count = len(self.bins)
-        # The range is closed, so its upper end, which is `OUTSIDE` the bins, joins the last.
-        bins = self.bins.locate(Values(used.x)) % count
-        return TemplateSums(sums.weights + np.bincount(bins, used.u, count))
-
-    def merge(self, left: TemplateSums, right: TemplateSums) -> TemplateSums:
-        return TemplateSums(left.weights + right.weights)
 
 
 @dataclass(frozen=True)
@@ -102,6 +77,16 @@ class ExactSums(Partial):
     information: Floats  # V⁻¹ = Σ u f fᵀ/Z²
     basis: Floats  # W = Σ u g gᵀ/Z²
     ratios: Floats  # Σ u ∂ ln Z/∂θ, which gives the exact score
+
+    @classmethod
+    def zero(cls, parts: int, basis: Basis) -> Self:
+        components = len(basis.mixture.components)
+        functions = len(basis.owners)
+        return cls(
+            np.zeros((parts, components, components)),
+            np.zeros((parts, functions, functions)),
+            np.zeros((parts, len(basis.values))),
+        )
 
     def add(self, part: int, basis: Basis, x: Floats, u: Floats | None, file: str) -> None:
         components = basis.mixture.components
@@ -143,15 +128,7 @@ class InverseCovariance(OverUsedRows[ExactSums]):
     partial_type = ExactSums
 
     def zero(self) -> ExactSums:
-        basis = next(iter(self.bases.values()))
-        parts = self.observable.part_count
-        components = len(basis.mixture.components)
-        functions = len(basis.owners)
-        return ExactSums(
-            np.zeros((parts, components, components)),
-            np.zeros((parts, functions, functions)),
-            np.zeros((parts, len(basis.values))),
-        )
+        return ExactSums.zero(self.observable.part_count, next(iter(self.bases.values())))
 
     def add(self, sums: ExactSums, rows: Rows) -> ExactSums:
         used = self.observable.select(rows)

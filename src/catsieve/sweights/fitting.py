@@ -1,7 +1,8 @@
-"""The scans that fit a mixture and find its V. Every fit of a job shares them."""
+"""The scans that fit a mixture and find its V."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,18 @@ import numpy as np
 from catsieve.arrays import Floats
 from catsieve.catalog.chunks import Chunk
 from catsieve.engine.engine import Engine
-from catsieve.errors import FitError, quoted
-from catsieve.expression.tree import Expression
+from catsieve.errors import DataError, FitError, quoted
 from catsieve.fit.algebra import yield_covariance
 from catsieve.fit.maximise import FitResult, not_converged
+from catsieve.fit.maximum import Maximum
 from catsieve.fit.model import Model
 from catsieve.fit.parts import PartsFit, fit_parts, fit_whole
 from catsieve.fit.rounding import find_lattice
-from catsieve.fit.sides import fit_sides
-from catsieve.fit.spec import Tables
-from catsieve.fit.support import Support
+from catsieve.fit.shapes.base import BINS
+from catsieve.fit.support import Lattice, Support
 from catsieve.storage.record import RowCounts
 from catsieve.sweights.fit_passes import BinnedRows, ExactSums, InverseCovariance, Moments
+from catsieve.sweights.models import BoundModel, Models
 from catsieve.sweights.observable import Observable
 from catsieve.sweights.reach import Reach
 from catsieve.sweights.spec import SWeightsSection
@@ -28,29 +29,35 @@ from catsieve.sweights.supplier import WeightSupplier
 from catsieve.sweights.weigher import Basis, Weigher, Weighers
 
 _EXACT_PASSES = 8
+_PRECISION = 1e-8  # of V⁻¹
+_FINEST_ROUNDING = 2 / BINS  # of the range. A finer one changes no fit
 _PARTS_IN_A_TASK = 20
 ROWS_TO_TABLE = 4_000_000  # the fewest
 _PARTS_TO_TABLE = 8  # the most
 
 
 @dataclass(frozen=True)
-class Fitted:
-    """A mixture at the maximum of the likelihood of every row."""
+class FittedWeights:
+    """Weights, and the fit that gave them."""
 
-    fit: PartsFit
-    exact: ExactSums
+    maximum: Maximum
     supplier: WeightSupplier
 
 
 @dataclass(frozen=True)
-class JobFits:
-    """The job's own fit, and those in which a condition's passing and failing rows are apart."""
+class JobFit:
+    """The job's own mixture, at the maximum of the likelihood of every row."""
 
-    model: Model
+    models: Models
     counts: RowCounts
     rows_by_part: Sequence[int]
-    main: Fitted
-    by_side: Mapping[str, Fitted]
+    fit: PartsFit
+    exact: ExactSums
+    supplier: WeightSupplier
+
+    @cached_property
+    def weights(self) -> FittedWeights:
+        return FittedWeights(self.fit.maximum, self.supplier)
 
 
 @dataclass(frozen=True)
@@ -60,67 +67,71 @@ class Fitter:
     section: SWeightsSection
     observable: Observable
 
-    def fit(self, tables: Tables, conditions: Mapping[str, Expression]) -> JobFits:
-        sided = [self.observable.by_side(condition) for condition in conditions.values()]
-        supports, (moments, *side_moments), known = self._moments(sided, tables)
-        model = self.section.model(tables, supports)
-        shared = self.section.shared or ()
+    def fit(self, bound: BoundModel) -> JobFit:
+        supports, moments = self._moments()
+        models = bound.scanned(self.engine, supports)
         with self.engine.timed("Fitting"):
             if self.observable.split:
-                main = fit_parts(model, moments.binned.parts(), shared, self._each)
+                parts = moments.binned.parts()
+                shared = self.section.shared_names()
+                fit = fit_parts(models.pooled, models.of, parts, shared, self._each)
             else:
-                main = fit_whole(model, moments.binned)
-            sides = (by_side.binned.parts() for by_side in side_moments)
-            fits = [main, *(fit_sides(main, parts, shared, self._each) for parts in sides)]
-
-        unfitted = list(main.failures)
+                fit = fit_whole(models.pooled, moments.binned)
+        unfitted = list(fit.failures)
         rows = moments.binned.rows_by_part
-        observables = [observable.without(unfitted) for observable in (self.observable, *sided)]
-        exact, *by_side = [Fitted(main, *known)] if known else self._exact(fits, observables)
         lost = int(rows[unfitted].sum())
         counts = moments.counts + RowCounts(missing=lost, used=-lost)
-        return JobFits(
-            model, counts, rows.tolist(), exact, dict(zip(conditions, by_side, strict=True))
-        )
+        exact = self._exact(fit, self.observable.without(unfitted))
+        return JobFit(models, counts, rows.tolist(), *exact)
 
-    def _moments(
-        self, sided: Sequence[Observable], tables: Tables
-    ) -> tuple[list[Support], list[BinnedRows], tuple[ExactSums, WeightSupplier] | None]:
-        """Return what the rows can reach, and the moments for the job's fit and each other one.
-
-        With nothing to fit, the same pass sums V⁻¹, and the weights are returned too.
-        """
-        observable = self.observable
-        reach, *further = (Reach.of(observable.where, each.value) for each in observable.each)
-        support = reach.support(observable.low, observable.high)
-        others = [r.support(*span) for r, span in zip(further, observable.ranges[1:], strict=True)]
-        passes = [Moments(each, support) for each in (observable, *sided)]
+    def first_passes(self) -> list[Moments]:
+        """Return the pass that bins each part, and any that bins them all as one."""
+        moments = Moments(self.observable, self._supports[0])
         # Rounding shows only in the finest bins, which the parts of a split may not have.
-        pooled = [Moments(observable, support, is_pooled=True)] if observable.split else []
-        model = self.section.model(tables, [support, *others])
-        fixed = []
-        if not (model.free or sided or observable.split):
-            is_tabled = self._tables_pay(sum(chunk.rows for chunk in self.chunks), parts=1)
-            fixed = [InverseCovariance(observable, {0: self._basis(model, np.empty(0), is_tabled)})]
-        title = "Summing V⁻¹" if fixed else "Binning"
-        totals = self.engine.scan(title, [*passes, *pooled, *fixed], self.chunks)
-        whole = totals[(pooled or passes)[0]]
+        return [moments, replace(moments, is_pooled=True)] if self.observable.split else [moments]
+
+    @cached_property
+    def _reaches(self) -> list[Reach]:
+        return [Reach.of(self.observable.where, each.value) for each in self.observable.each]
+
+    @cached_property
+    def _supports(self) -> list[Support]:
+        pairs = zip(self._reaches, self.observable.ranges, strict=True)
+        return [reach.support(*span) for reach, span in pairs]
+
+    def _moments(self) -> tuple[list[Support], BinnedRows]:
+        """Return what the rows can reach of each observable, and their moments."""
+        passes = self.first_passes()
+        totals = self.engine.scan("Binning", passes, self.chunks)
+        whole = totals[passes[-1]]
         if whole.binned.histogram.weight.sum() <= 0:
             raise FitError(
                 f"no rows are left to fit {quoted(self.section.components)} to ({whole.counts}), "
                 "or their weights sum to zero or less. Check `where`, and the units of `range`."
             )
-        has_rows_beyond = whole.counts.outside > 0
-        if not others and (
-            lattice := find_lattice(whole.binned, reach.allows, has_rows_beyond=has_rows_beyond)
-        ):
-            support = replace(support, lattice=lattice)
-            fixed = []
-            passes = [replace(moments, support=support) for moments in passes]
-            self.engine.checkpoints.depend_on(lattice.points)
-            totals = self.engine.scan("Binning rounded values", passes, self.chunks)
-        known = [(totals[summed], self._supplier(summed, totals[summed])) for summed in fixed]
-        return [support, *others], [totals[moments] for moments in passes], next(iter(known), None)
+        if (lattice := self._lattice(whole)) is None:
+            return self._supports, totals[passes[0]]
+        support = replace(self._supports[0], lattice=lattice)
+        self.engine.checkpoints.depend_on(lattice.points)
+        rounded = replace(passes[0], support=support)
+        return [support], self.engine.reduce("Binning rounded values", rounded, self.chunks)
+
+    def _lattice(self, whole: BinnedRows) -> Lattice | None:
+        stated = self.section.rounding
+        if self.observable.others or stated == "none":
+            return None
+        if stated and stated < _FINEST_ROUNDING * (self.observable.high - self.observable.low):
+            return None
+        allows = self._reaches[0].allows
+        lattice = find_lattice(
+            whole.binned, allows, stated, has_rows_beyond=whole.counts.outside > 0
+        )
+        if stated and lattice is None:
+            raise DataError(
+                f"the values of {self.section.observable} are not all whole steps of {stated} "
+                "apart. Correct `rounding`, or leave it out."
+            )
+        return lattice
 
     def _each(self, function: Callable[[Any], Any], parts: Sequence[Any]) -> list[Any]:
         """Call a function on each part: on the workers, unless the parts are few."""
@@ -132,33 +143,25 @@ class Fitter:
             outcome for done in self.engine.each("Fitting", _Task.run, tasks) for outcome in done
         ]
 
-    def _exact(self, fits: Sequence[PartsFit], observables: Sequence[Observable]) -> list[Fitted]:
-        """Sum V⁻¹ and the exact score, which shows whether binning has moved a fit."""
-        waiting = dict(enumerate(fits))
-        done = {}
+    def _exact(
+        self, fit: PartsFit, observable: Observable
+    ) -> tuple[PartsFit, ExactSums, WeightSupplier]:
+        """Find V⁻¹: from the bins if those are fine enough, and otherwise row by row."""
         # What is left of the binned score is the maximiser's doing, and no reason to scan again.
-        leftovers = [fit.result.scores for fit in fits]
+        leftover = fit.result.scores
+        summed = InverseCovariance(observable, self._bases(fit))
+        if exact := _from_bins(fit, summed, leftover):
+            return fit, exact, self._supplier(summed, exact)
         for _ in range(_EXACT_PASSES):
-            passes = {
-                at: InverseCovariance(observables[at], self._bases(fit))
-                for at, fit in waiting.items()
-            }
-            self.engine.checkpoints.depend_on(*(fit.result.free for fit in waiting.values()))
-            totals = self.engine.scan("Summing V⁻¹", list(passes.values()), self.chunks)
-            for at, summed in passes.items():
-                fit = waiting.pop(at)
-                exact = totals[summed]
-                stepped = _stepped(fit, summed.bases, exact, leftovers[at])
-                # A row's weights miss a sum of 1 by at most the largest relative error of a yield.
-                if fit.result.agrees(stepped, 0.01):
-                    done[at] = Fitted(fit, exact, self._supplier(summed, exact))
-                else:
-                    waiting[at] = replace(fit, result=stepped)
-            if not waiting:
-                return [done[at] for at in range(len(fits))]
-        raise not_converged(
-            fits[0].result.parts[0], "its steps on the unbinned rows did not settle"
-        )
+            self.engine.checkpoints.depend_on(fit.result.free)
+            exact = self.engine.reduce("Summing V⁻¹", summed, self.chunks)
+            stepped = _stepped(fit, exact, leftover)
+            # A row's weights miss a sum of 1 by at most the largest relative error of a yield.
+            if fit.result.agrees(stepped, 0.01):
+                return fit, exact, self._supplier(summed, exact)
+            fit = replace(fit, result=stepped)
+            summed = InverseCovariance(observable, self._bases(fit))
+        raise not_converged(fit.result.parts[0], "its steps on the unbinned rows did not settle")
 
     def _bases(self, fit: PartsFit) -> dict[int, Basis]:
         rows = sum(sample.binned.rows for sample in fit.samples)
@@ -196,17 +199,30 @@ class _Task:
         return f"{self.parts[0]} and those after it"
 
 
-def _stepped(
-    fit: PartsFit, bases: Mapping[int, Basis], exact: ExactSums, leftover: Floats
-) -> FitResult:
-    """Add any pseudo-events to the exact sums, and return the fit after a step along the score."""
+def _from_bins(fit: PartsFit, summed: InverseCovariance, leftover: Floats) -> ExactSums | None:
+    """Return the sums over the bins, if bins of twice the width would give the same."""
+    if summed.observable.others:
+        return None
+    fine = summed.zero()
+    coarse = summed.zero()
+    for number, sample in zip(fit.numbers, fit.samples, strict=True):
+        basis = replace(summed.bases[number], is_tabled=False)
+        for sums, merge in ((fine, 1), (coarse, 2 * BINS // sample.binned.bins)):
+            points = sample.binned.points(merge)
+            try:
+                sums.add(number, basis, points.x[0], points.weights, "")
+            except FitError:  # which a pass over the rows will lay at the door of a file
+                return None
+    sizes = np.sqrt(np.abs(np.diagonal(fine.basis, axis1=1, axis2=2)))
+    most = _PRECISION * sizes[:, :, None] * sizes[:, None, :]
+    is_precise = np.all(np.abs(coarse.basis - fine.basis) <= most)
+    return fine if is_precise and fit.result.agrees(_stepped(fit, coarse, leftover), 0.01) else None
+
+
+def _stepped(fit: PartsFit, exact: ExactSums, leftover: Floats) -> FitResult:
+    """Return the fit after a step along the exact score."""
     scores = []
-    for number, sample, (part, free) in zip(
-        fit.numbers, fit.samples, fit.result.each(), strict=True
-    ):
-        if len((pseudo_events := sample.pseudo_events).weights):
-            x = pseudo_events.x if len(pseudo_events.x) > 1 else pseudo_events.x[0]
-            exact.add(number, bases[number], x, pseudo_events.weights, "the fit")
+    for number, (part, free) in zip(fit.numbers, fit.result.each(), strict=True):
         yield_covariance(exact.information[number], part.components)
         scores.append(part.score_from(free, exact.ratios[number]))
     return fit.result.stepped(np.array(scores) - leftover)

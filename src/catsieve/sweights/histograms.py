@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from catsieve.arrays import Floats, Ints
+from catsieve.arrays import Floats, Ints, sum_by
 from catsieve.cube.axes import Axis
 from catsieve.cube.codes import MISSING
 from catsieve.engine.reduction import Tally
 from catsieve.expression.tree import Expression, Rows
 from catsieve.fit.moments import bins_of
-from catsieve.sweights.fitting import Fitted
+from catsieve.sweights.fitting import FittedWeights
 from catsieve.sweights.influence import Influence, RowTerms, terms_by_part
 from catsieve.sweights.loadings import Loadings
 from catsieve.sweights.record import HistogramRecord
@@ -56,7 +56,7 @@ class Histograms:
     influences: Sequence[Influence]  # by component
 
     @classmethod
-    def of(cls, variables: Sequence[BinnedVariable], fitted: Fitted) -> Self:
+    def of(cls, variables: Sequence[BinnedVariable], fitted: FittedWeights) -> Self:
         components = range(len(fitted.supplier.columns) if variables else 0)
         return cls(variables, fitted.supplier, [Influence.of(fitted, [at]) for at in components])
 
@@ -68,7 +68,7 @@ class Histograms:
     def start(self) -> Tally[list[HistogramSums]]:
         basis = self.supplier.weighers.first.basis
         observable = self.supplier.observable
-        if self.variables and basis.is_tabled and not (observable.split or observable.weight):
+        if self.variables and basis.is_tabled and not (observable.split or observable.is_weighted):
             widths = [peak.width for _, peak in basis.mixture.peaks(basis.values)]
             wanted = (
                 _CELLS_IN_A_WIDTH * (observable.high - observable.low) / min(widths, default=np.inf)
@@ -84,23 +84,20 @@ class Histograms:
         batch = rows.supplied_by(self.supplier)
         used = rows.subset(batch.rows.used)
         u = batch.rows.weights
+        noise = batch.rows.noise
         binnings = [binned.bins(used) for binned in self.variables]
         amounts = [column[batch.rows.used] for column in batch.columns.values()]
         terms = terms_by_part(self.supplier.weighers, batch.rows)
         by_component = [
-            influence.loadings(terms, u, np.ones((1, len(u))), amount, binnings)
+            influence.loadings(terms, u, np.ones((1, len(u))), amount, binnings, noise)
             for influence, amount in zip(self.influences, amounts, strict=True)
         ]
         sums = []
         for binned, bins, *loadings in zip(self.variables, binnings, *by_component, strict=True):
             places = np.maximum(bins, -1) + 1
             count = len(binned.axis) + 1
-            contents, squares = (
-                np.array(
-                    [np.bincount(places, amount**power, count)[1:] for amount in amounts], float
-                )
-                for power in (1, 2)
-            )
+            contents = np.array([sum_by(places, amount, count)[1:] for amount in amounts])
+            squares = np.array([sum_by(places, amount**2 * noise, count)[1:] for amount in amounts])
             sums.append(HistogramSums(contents, squares, loadings))
         return sums
 

@@ -16,6 +16,9 @@ bin. With X = Σ_bin a u² w q and M = Σ_all u² q qᵀ,
 
 Both c and z are sums over the bin's rows, so bins can be added before the product is taken. They
 are its `Loadings`. A split has such a pair for each part, and one more for the shared parameters.
+
+A prior that links the parts adds mᵀ H⁻¹ (H − H_rows) H⁻¹ m. The bins of a template pull as rows do,
+so they add to M; or, if several parts have that template, each gives one more shared c and z.
 """
 
 from collections.abc import Sequence
@@ -27,13 +30,16 @@ import numpy as np
 
 from catsieve.arrays import Floats, Ints
 from catsieve.fit.algebra import outer_sum, weighted_sum
-from catsieve.fit.binned_fit import Sample
+from catsieve.fit.binned_fit import Sample, merge_for
 from catsieve.fit.parameters import Role
-from catsieve.sweights.fitting import Fitted
+from catsieve.fit.template_noise import BySource, Disturbance, disturbances, own_and_common
+from catsieve.sweights.fitting import FittedWeights
 from catsieve.sweights.loadings import Layout, Loadings
 from catsieve.sweights.observable import UsedRows
 from catsieve.sweights.split import Selector, by_part
 from catsieve.sweights.weigher import Weigher, Weighers
+
+_BINS_IN_A_WIDTH = 64  # of the points that stand for all the rows
 
 
 @dataclass(frozen=True)
@@ -99,28 +105,43 @@ class Influence:
     maps: dict[int, Floats]  # by part: from a bin's sums (A, Σ a u ∂w/∂θ, X) to its loadings
 
     @classmethod
-    def of(cls, fitted: Fitted, components: Sequence[int]) -> Self:
-        fit = fitted.fit
-        curvature = fitted.fit.result.curvature
+    def of(cls, fitted: FittedWeights, components: Sequence[int]) -> Self:
+        maximum = fitted.maximum
+        curvature = maximum.curvature
         weighers = fitted.supplier.weighers.parts
+        size = curvature.own.shape[1]
+        of_rows = [None] * len(maximum.free) if curvature.of_rows is None else curvature.of_rows
         parts = [
-            _PartSums.of(weighers[number], sample, free, components)
-            for number, sample, free in zip(fit.numbers, fit.samples, fit.result.free, strict=True)
+            _PartSums.of(weighers[number], sample, free, components, size, own_share)
+            for (number, sample, free), own_share in zip(maximum.each(), of_rows, strict=True)
         ]
+        own_noise, common_noise = own_and_common(
+            [part.from_templates for part in parts], len(parts[0].spread)
+        )
+        spreads = np.array([part.spread for part in parts]) + own_noise
         # How a row's q moves the sum, for each unit by which the shared parameters move it.
-        follows = [
-            part.in_q(coupling) for part, coupling in zip(parts, curvature.coupling, strict=True)
-        ]
-        common = sum(b.T @ part.spread @ b for part, b in zip(parts, follows, strict=True))
+        follows = np.array(
+            [part.in_q(b) for part, b in zip(parts, curvature.coupling, strict=True)]
+        )
+        common = np.tensordot(follows, spreads @ follows, ((0, 1), (0, 1)))
+        through_shared = np.tensordot(common_noise, follows, ((0, 1), (0, 1)))
         maps = {}
-        for at, (part, b) in enumerate(zip(parts, follows, strict=True)):
+        for at, part in enumerate(parts):
             c = part.in_q(curvature.own[at] @ part.moved) - part.basis
-            half = part.cross + part.spread @ c
-            shared_c = curvature.shared @ curvature.coupling[at].T @ part.moved
-            shared_z = 2 * b.T @ half + common @ shared_c
-            maps[fit.numbers[at]] = np.vstack([c, half + part.cross, shared_c, shared_z])
-        own, shared = follows[0].shape
-        return cls(components, Layout(fitted.supplier.observable.part_count, own, shared), maps)
+            half = part.cross + spreads[at] @ c
+            z = half + part.cross
+            moved_by_shared = curvature.coupling[at].T @ part.moved
+            shared_c = curvature.shared @ moved_by_shared
+            shared_z = 2 * follows[at].T @ half + common @ shared_c
+            if curvature.of_rows is not None:
+                z += part.in_q(part.moved) * part.unit**2
+                shared_z += moved_by_shared
+            by_templates = common_noise[at].T @ c + through_shared @ shared_c
+            stacked = [c, z, shared_c, by_templates, shared_z, by_templates]
+            maps[maximum.numbers[at]] = np.vstack(stacked)
+        shared = len(common) + len(through_shared)
+        layout = Layout(fitted.supplier.observable.part_count, len(spreads[0]), shared)
+        return cls(components, layout, maps)
 
     def loadings(
         self,
@@ -129,11 +150,13 @@ class Influence:
         factors: Floats,
         amounts: Floats,
         binnings: Sequence[Ints],
+        noise: Floats | float = 1.0,
     ) -> list[Loadings]:
         """Return the loadings of the used rows in each way of binning them. No bin is negative.
 
         `amounts` is what each row adds to the sum, and `factors` has its a for each component.
         """
+        crossed = u * amounts * noise
         found: list[list[Loadings]] = [[self.layout.nothing()] for _ in binnings]
         for part, rows, at_rows in terms:
             scaled = factors[:, rows] * u[rows]
@@ -141,7 +164,7 @@ class Influence:
             by_row = [
                 *(a * function for a in scaled for function in at_rows.scaled),
                 *np.einsum("kn,kpn->pn", scaled, slopes),
-                *(u[rows] * amounts[rows] * at_rows.pulls(self.components)),
+                *(crossed[rows] * at_rows.pulls(self.components)),
             ]
             for so_far, bins in zip(found, binnings, strict=True):
                 occupied, sums = _binned(by_row, bins[rows])
@@ -169,14 +192,24 @@ class _PartSums:
     moved: Floats  # gives m
     cross: Floats  # gives X
     spread: Floats  # M
+    from_templates: BySource  # how each bin of a template moves Σ u q
     unit: float
 
     @classmethod
-    def of(cls, weigher: Weigher, sample: Sample, free: Floats, components: Sequence[int]) -> Self:
-        jacobian = sample.model.jacobian(free)
-        _, stiffness = sample.model.constraints
-        points = sample.likelihood().points
-        squares = sample.binned.squares()
+    def of(
+        cls,
+        weigher: Weigher,
+        sample: Sample,
+        free: Floats,
+        components: Sequence[int],
+        most_free: int,  # of any part
+        of_rows: Floats | None,  # their share of H, if a prior links the parts
+    ) -> Self:
+        jacobian = np.pad(sample.model.jacobian(free), ((0, 0), (0, most_free - len(free))))
+        merge = merge_for(sample.model, free, _BINS_IN_A_WIDTH)
+        points = sample.likelihood(merge).points
+        squares = sample.binned.squares(merge)
+
         # As θ moves W, m gains −T A, with T = Σ u (∂w/∂θ ωᵀ + w ∂ωᵀ/∂θ).
         terms = RowTerms.at(weigher, points.x)
         slopes = terms.slopes(weigher.component_rows[components])
@@ -187,21 +220,43 @@ class _PartSums:
         size = len(components) * len(weigher.matrix)
         count = len(jacobian)
         of_basis, of_slopes, of_cross = np.split(np.eye(2 * (size + count)), [size, size + count])
-        to_free = np.zeros((size + len(free), size + count))
+        to_free = np.zeros((size + most_free, size + count))
         to_free[:size, :size] = np.eye(size)
         to_free[size:, size:] = jacobian.T
+
         q = weighted_sum(to_free, RowTerms.at(weigher, squares.x).pulls(components))
         spread = outer_sum(q * squares.weights, q)
-        # A constraint is one more measurement, with its own scatter.
-        spread[size:, size:] += np.diag(stiffness) * sample.unit**2
+        if of_rows is None:
+            # A constraint is one more measurement, with its own scatter.
+            spread[size:, size:] += np.diag(sample.model.constraints[1]) * sample.unit**2
+        else:
+            spread[size:, size:] -= of_rows * sample.unit**2
+        from_templates: dict[str, Floats] = {}
+        for change in disturbances(sample, free):
+            pull = to_free @ _pull_of_template(weigher, change, components)
+            from_templates[change.source] = from_templates.get(change.source, 0) + pull
         return cls(
-            basis=np.pad(of_basis, ((0, len(free)), (0, 0))),
+            basis=np.pad(of_basis, ((0, most_free), (0, 0))),
             moved=jacobian.T @ (of_slopes - through_matrix.reshape(count, size) @ of_basis),
             cross=to_free @ of_cross,
             spread=spread,
+            from_templates=from_templates,
             unit=sample.unit,
         )
 
     def in_q(self, by_parameter: Floats) -> Floats:
         """Return a matrix whose rows are the parameters, as one whose rows are those of q."""
         return np.pad(by_parameter / self.unit, ((len(self.spread) - len(by_parameter), 0), (0, 0)))
+
+
+def _pull_of_template(weigher: Weigher, change: Disturbance, components: Sequence[int]) -> Floats:
+    """Return what stands for Σ u q, by the bins of a template.
+
+    Its component's rows in the bin of S are about (W⁻¹A)ₖ, and their own weights change too.
+    """
+    terms = RowTerms.at(weigher, change.points.x)
+    pulls = terms.pulls(components) * weigher.basis.values[change.component]
+    in_bin = weigher.component_rows[change.component]
+    direct = np.vstack([np.outer(in_bin, terms.weights[at]) for at in components])
+    pulls[: len(direct)] -= direct
+    return outer_sum(pulls, change.weights)

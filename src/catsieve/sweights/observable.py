@@ -1,6 +1,6 @@
 """The rows that a fit uses, with their input weights."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from catsieve.arrays import Bools, Floats, Ints
 from catsieve.cube.codes import MISSING
-from catsieve.cube.grid import Grid
+from catsieve.errors import DataError
 from catsieve.expression.operations import compare
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Values
@@ -44,6 +44,17 @@ def in_ranges(columns: Sequence[Values], ranges: Ranges, rows: int) -> tuple[Boo
     return inside, np.array([x[inside[mask]] for mask, (_, x) in zip(masks, each, strict=True)])
 
 
+def repeats_of(rows: Rows, count: Expression) -> Floats:
+    """Return how many identical rows each row stands for; NaN where that is missing."""
+    repeats = rows.weights(count)
+    if np.any((repeats < 0) | (repeats % 1 > 0)):
+        raise DataError(
+            "`count` takes whole numbers from 0. For other numbers, such as a prescale's inverse "
+            "or an sWeight, use `weight`."
+        )
+    return repeats
+
+
 def scattered(weights: Floats, used: Bools) -> Floats:
     """Return the weights of the `used` rows in their places, and NaN for the others."""
     if weights.shape[1] == len(used):
@@ -63,6 +74,16 @@ class UsedRows:
     used: Bools  # which they are, among all the rows of the batch
     complete: Bools  # which of all the rows are neither cut nor missing
     counts: RowCounts
+    repeats: Floats | None = None  # how many rows each stands for. `u` is their sum
+
+    @property
+    def noise(self) -> Floats | float:
+        """The factor that turns the square of a row's amount into its variance."""
+        return 1.0 if self.repeats is None else 1 / np.maximum(self.repeats, 1)
+
+    @property
+    def squares(self) -> Floats:
+        return self.weights**2 * self.noise
 
     @property
     def weights(self) -> Floats:
@@ -79,6 +100,18 @@ class Observable:
     weight: Expression | None = None
     split: Split | None = None
     others: Sequence["Observable"] = ()  # of a fit in several, with only their values and ranges
+    count: Expression | None = None  # of the identical rows that a row stands for
+
+    @property
+    def signature(self) -> Hashable:
+        """Equal for two that select, weigh and part the rows alike."""
+        written = tuple(used and used.signature for used in self.expressions)
+        parting = self.split and (self.split.grid, tuple(self.split.unfitted))
+        return written, tuple(self.ranges), parting
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weight is not None or self.count is not None
 
     @property
     def each(self) -> list["Observable"]:
@@ -96,16 +129,13 @@ class Observable:
         """Return the observable that leaves out the rows of some cells of its split."""
         return replace(self, split=self.split and self.split.without(cells))
 
-    def by_side(self, condition: Expression) -> "Observable":
-        """Return the observable with each part split in two by a condition."""
-        return replace(self, split=replace(self.split or Split(Grid(None, ()), ()), side=condition))
-
     @property
     def expressions(self) -> list[Expression | None]:
         return [
             self.where,
             *(observable.value for observable in self.each),
             self.weight,
+            self.count,
             *(self.split.expressions if self.split else ()),
         ]
 
@@ -115,6 +145,9 @@ class Observable:
         inside, x = in_ranges(columns, self.ranges, kept.length)
         present = np.broadcast_to(reduce(np.logical_and, map(Values.present, columns)), kept.length)
         u = kept.weights(self.weight) if self.weight else None
+        repeats = repeats_of(kept, self.count) if self.count else None
+        if repeats is not None:
+            u = repeats if u is None else u * repeats
         parts = self.split.parts(kept) if self.split else None
         if u is not None or parts is not None:
             present = present if u is None else present & ~np.isnan(u)
@@ -123,10 +156,11 @@ class Observable:
             x = x[..., usable[np.broadcast_to(inside, kept.length)]]
             inside = inside & usable
             u = None if u is None else u[inside]
+            repeats = None if repeats is None else repeats[inside]
             parts = None if parts is None else parts[inside]
         used, complete = np.zeros((2, rows.length), np.bool_)
         places = slice(None) if kept is rows else kept.picked
         used[places], complete[places] = inside, present
         missing = kept.length - int(np.count_nonzero(present))
         counts = RowCounts.of(read=rows.length, kept=kept.length, missing=missing, used=x.shape[-1])
-        return UsedRows(x, u, parts, used, complete, counts)
+        return UsedRows(x, u, parts, used, complete, counts, repeats)

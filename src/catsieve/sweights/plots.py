@@ -1,6 +1,6 @@
 """The fit, its weights and the sPlots."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from catsieve.drawing.style import axes_or_new, colour, lay_out, plain
 from catsieve.errors import JobError
 from catsieve.fit import goodness
 from catsieve.fit.mixture import Mixture
-from catsieve.sweights.stored import StoredFit
+from catsieve.fit.moments import Histogram
+from catsieve.sweights.stored import Projection, StoredFit
 
 _BESIDE: dict[str, Any] = {
     "frameon": False,
@@ -21,6 +22,7 @@ _BESIDE: dict[str, Any] = {
 }
 
 
+_WITHIN = _BESIDE | {"loc": "upper right", "bbox_to_anchor": None}
 _PARTS_DRAWN = 20
 
 
@@ -44,10 +46,24 @@ def plot_fit(
     *,
     log: bool = False,
 ) -> Any:
-    along = fit.projection(observable)
+    checks = fit.record.checks
+    chi = goodness.ChiSquare.of(checks.chi2, checks.ndf)
+    return draw_fit(fit.projection(observable), chi, fit.record.rows.used, ax, bins, log=log)
+
+
+def draw_fit(
+    along: Projection,
+    chi: goodness.ChiSquare,
+    rows: int,
+    ax: Any,
+    bins: int | None,
+    *,
+    log: bool,
+    lines: Sequence[str] = (),  # to write on it, and then the legend is within it too
+) -> Any:
     stored = len(along.seen.weight)
-    mixture = along.mixture
-    bins = bins or min(100 if fit.record.rows.used > 20_000 else 50, stored)
+    mixture = along.parts[0][0]
+    bins = bins or min(100 if rows > 20_000 else 50 if rows > 300 else 25, stored)
     if bins < 1 or stored % bins:
         raise JobError(f"the bins must divide the {stored:,} that are stored, such as 25 or 50.")
     ax = axes_or_new(ax, (6.4, 5.2))
@@ -61,7 +77,7 @@ def plot_fit(
     points = ax.errorbar(
         centres,
         seen.weight / exposure,
-        np.sqrt(seen.squares) / exposure,
+        _error_bars(seen, is_weighted=along.is_weighted) / exposure,
         fmt="o",
         color="black",
         markersize=2.5,
@@ -70,30 +86,45 @@ def plot_fit(
         zorder=3,
     )
     x = _across(mixture)
-    curves = np.sum([_curves(mixture, values, x) for values in along.values], axis=0)
-    lines = ax.plot(x, curves.sum(axis=0) * width, color="0.35", label="model")
-    for at, name in enumerate(fit.components):
-        lines += ax.plot(x, curves[at] * width, "--", color=colour(at), label=plain(name))
-    chi2 = f"χ²/ndf = {fit.record.checks.chi2:.1f}/{fit.record.checks.ndf}"
-    ax.legend(handles=[points, *lines], title=chi2, alignment="left", **_BESIDE)
-    counted = "Σ weight" if fit.section.weight else "rows"
+    curves = np.sum([_curves(*part, x) for part in along.parts], axis=0)
+    drawn = ax.plot(x, curves.sum(axis=0) * width, color="0.35", label="model")
+    for at, name in enumerate(mixture.components):
+        drawn += ax.plot(x, curves[at] * width, "--", color=colour(at), label=plain(name))
+    title = f"χ²/ndf = {chi.chi2:.1f}/{chi.ndf}" if chi.ndf > 0 else None
+    ax.legend(
+        handles=[points, *drawn], title=title, alignment="left", **_WITHIN if lines else _BESIDE
+    )
+    text = "\n".join(map(plain, lines))
+    ax.text(0.02, 0.97, text, transform=ax.transAxes, va="top", fontsize="x-small")
+    counted = "Σ weight" if along.is_weighted else "rows"
     ax.set(xlim=(low, high), ylabel=f"{counted} per {width:.3g}")
-    if log:
-        filled = seen.weight[seen.weight > 0]
-        ax.set(yscale="log", ylim=(filled.min() / 5, filled.max() * 2))
+    headroom = 1 + min(0.06 * len(lines), 0.8)
+    if log and len(filled := seen.weight[seen.weight > 0]):
+        ax.set(yscale="log", ylim=(filled.min() / 5, (filled.max() * 2) ** headroom))
     else:
-        ax.set_ylim(bottom=min(seen.weight.min(), 1.1 * width * curves.min(), 0))
+        bottom = min(seen.weight.min(), 1.1 * width * np.nanmin(curves), 0)
+        ax.set_ylim(bottom, max(ax.get_ylim()[1], 1e-300) * headroom)
     ax.tick_params(labelbottom=False)
 
-    expected = np.sum([goodness.expected(mixture, values, bins) for values in along.values], 0)
+    expected = np.sum([goodness.expected(*part, bins) for part in along.parts], 0)
     variance = goodness.variance(seen, expected)
     pulls = (seen.weight - expected) / np.sqrt(np.where(variance > 0, variance, np.nan))
-    most = max(np.nanmax(np.abs(pulls)) * 1.1, 3.5)
+    most = max(np.nanmax(np.abs(pulls), initial=0) * 1.1, 3.5)
     below = ax.inset_axes((0, -0.3, 1, 0.25), sharex=ax)
     below.axhspan(-2, 2, color="0.92")
     below.bar(centres, pulls, width, color="0.35")
     below.set(xlabel=plain(along.observable, along.unit), ylabel="pull", ylim=(-most, most))
     return ax
+
+
+def _error_bars(seen: Histogram, *, is_weighted: bool) -> Floats:
+    """Return those below and above. Counts get Garwood's, which an empty bin has too."""
+    from scipy.special import gammaincinv, ndtr
+
+    if is_weighted:
+        return np.tile(np.sqrt(seen.squares), (2, 1))
+    low = np.nan_to_num(gammaincinv(seen.weight, ndtr(-1)))
+    return np.array([seen.weight - low, gammaincinv(seen.weight + 1, ndtr(1)) - seen.weight])
 
 
 def plot_weights(fit: StoredFit, ax: Any = None) -> Any:
@@ -105,7 +136,7 @@ def plot_weights(fit: StoredFit, ax: Any = None) -> Any:
     x = _across(fit.mixture)
     weighers = list(fit.weighers.parts.values())
     for weigher in weighers[:: len(weighers) // _PARTS_DRAWN + 1]:
-        curves = _curves(fit.mixture, weigher.basis.values, x)
+        curves = _curves(weigher.basis.mixture, weigher.basis.values, x)
         weights = weigher(np.nan_to_num(x, nan=np.nanmin(x)))
         total = np.where(curves.sum(axis=0) > 0, curves.sum(axis=0), np.nan)
         for at, name in enumerate(fit.components):

@@ -35,6 +35,8 @@ class PartRecord(Record):
     matrix: Matrix  # W⁻¹, which is V unless there are `cows`
     checks: FitChecks
     observable: Matrix  # Σu, Σ|u| and Σu² in equal bins; of several observables, one after another
+    # Of a part, only the templates that it has for itself.
+    tables: dict[str, Curve] = Field(default_factory=dict)
 
 
 class SplitRecord(Record):
@@ -53,7 +55,10 @@ class SWeightsRecord(PartRecord):
     free: list[str]
     covariance: Matrix  # of the free parameters
     histograms: dict[str, HistogramRecord]
-    tables: dict[str, Curve]
     further_units: list[str] = Field(default_factory=list)  # of the other observables
     supports: list[Support] = Field(default_factory=list)  # none, if rows reach the whole ranges
     split: SplitRecord | None = None
+    following: dict[str, list[str]] = Field(default_factory=dict)  # see `BoundModel`
+    has_other_fits: bool = False  # those of a map
+    is_relied_on: bool = True  # by anything but the stored weights
+    remarks: list[str] = Field(default_factory=list)  # the warnings, if only a map's fits matter

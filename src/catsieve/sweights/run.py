@@ -1,46 +1,50 @@
 """Running the section: the fit, the pass that weighs, and the record of both."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from catsieve.analysis.base import Binding, Pending, Run, Work
+from catsieve.analysis.base import Binding, FirstScan, Pending, Run, Work
 from catsieve.binding.binder import Binder, number
 from catsieve.catalog.files import File
 from catsieve.engine.reduction import Totals
 from catsieve.errors import JobError
 from catsieve.expression.tree import Column, Expression, Supplied, is_made_of, supplied_in, walk
-from catsieve.fit.spec import Tables
+from catsieve.fit.goodness import ChiSquare
 from catsieve.spec.base import Keys
 from catsieve.storage.parts import ORIGIN
 from catsieve.storage.staging import Staging
-from catsieve.sweights.diagnostics import Diagnostics, chi_square_of_side, poor_fit
-from catsieve.sweights.fitting import ROWS_TO_TABLE, Fitter, JobFits
+from catsieve.sweights.diagnostics import Diagnostics, poor_fit
+from catsieve.sweights.fitting import ROWS_TO_TABLE, Fitter, JobFit
 from catsieve.sweights.histograms import BinnedVariable, Histograms
+from catsieve.sweights.models import BoundModel
 from catsieve.sweights.observable import Observable
 from catsieve.sweights.passes import FOLDER, Weigh
 from catsieve.sweights.record import HistogramRecord, SplitRecord, SWeightsRecord
 from catsieve.sweights.spec import SWeightsSection
-from catsieve.sweights.split import Split
-from catsieve.sweights.tables import BoundTables
+from catsieve.sweights.split import Parting, Split
 from catsieve.text import plural
 
 _PARTS_NAMED = 5  # in the warnings
 
 
+@dataclass
+class Reliance:
+    """What the later sections of a job take from the fit. They fill it in as they are bound."""
+
+    # sWeights are summed in the bins of these, which so must not depend on the observable.
+    variables: list[BinnedVariable]
+    # Nor must what makes a row pass, in a map that gives both sides this fit.
+    conditions: dict[str, Callable[[Staging], Expression]] = field(default_factory=dict)
+    is_relied_on: bool = False
+    has_other_fits: bool = False  # those of a map, which follow its axes
+
+
 @dataclass(frozen=True)
-class Assumption:
-    """A variable in whose bins sWeights are summed, and which must not depend on the observable."""
+class FollowedAxes:
+    """Whether the shapes change along each axis, as a map's own fits show."""
 
-    binned: BinnedVariable
-    in_map: bool
-
-
-@dataclass(frozen=True)
-class Condition:
-    """What makes a row pass, in an efficiency map."""
-
-    prepare: Callable[[Staging], Expression]
-    is_fitted_apart: bool
+    tests: Mapping[str, ChiSquare]
+    rows: int
 
 
 def bind_observable(
@@ -52,10 +56,11 @@ def bind_observable(
         for text, span in section.spans.items()
     )
     weight = binder.weight(section.weight, ("sweights", "weight"))
+    count = binder.weight(section.count, ("sweights", "count"))
     grid = section.split_grid()
     variables = (binder.column(a.name, ("sweights", "split", a.name), a.check) for a in grid.axes)
     split = Split(grid, tuple(variables)) if grid.axes else None
-    return replace(first, where=where, weight=weight, split=split, others=others)
+    return replace(first, where=where, weight=weight, split=split, others=others, count=count)
 
 
 def define_weights(binder: Binder, section: SWeightsSection) -> None:
@@ -65,6 +70,7 @@ def define_weights(binder: Binder, section: SWeightsSection) -> None:
 
 
 class SWeightsWork(Work[SWeightsRecord]):
+    scans_before = 1
     may_scan_more = True
     scan_title = "Weighing"
 
@@ -73,10 +79,9 @@ class SWeightsWork(Work[SWeightsRecord]):
         self.section = section
         self._document = binder.document
         self.observable = bind_observable(binder, section, binding.where)
-        self.scans_before = 2 if section.split or section.model({}).free else 1
         self.uses_compiled_loops = binder.catalog.rows >= ROWS_TO_TABLE
         self._units = [binder.unit(each.value) for each in self.observable.each]
-        self._tables = BoundTables.of(section, binding)
+        self._model = BoundModel.of(section, binding, Parting(section.split_grid()))
         self._keep = binder.kept(section.keep, ("sweights", "keep"), [*ORIGIN, *section.columns])
         define_weights(binder, section)
         for name, variable in zip(section.split or {}, self._split_variables, strict=True):
@@ -88,9 +93,8 @@ class SWeightsWork(Work[SWeightsRecord]):
             variable = binder.column(name, keys, axis.check)
             self.refuse_dependent(variable, keys)
             self._histograms.append(BinnedVariable(axis, variable))
-        # Later sections add to these.
-        self.assumptions = [Assumption(binned, in_map=False) for binned in self._histograms]
-        self.conditions: dict[str, Condition] = {}
+        is_wanted = bool(section.histograms or section.keep)
+        self.reliance = Reliance(list(self._histograms), is_relied_on=is_wanted)
 
     @property
     def _split_variables(self) -> tuple[Expression, ...]:
@@ -125,16 +129,15 @@ class SWeightsWork(Work[SWeightsRecord]):
 
     @property
     def elsewhere(self) -> list[Expression | None]:
-        templates = self._tables.templates.values()
-        return [used for template in templates for used in template.reduction.expressions]
+        return self._model.expressions
 
     @property
     def files(self) -> list[File]:
-        return self._tables.files
+        return self._model.files
 
     @property
     def tables(self) -> Mapping[str, object]:
-        return {name: vars(curve) for name, curve in self._tables.curves.items()}
+        return self._model.numbers
 
     def describe(self) -> list[str]:
         section = self.section
@@ -144,87 +147,88 @@ class SWeightsWork(Work[SWeightsRecord]):
         ]
         return lines + describe_split(section)
 
+    def fitter(self, run: Run) -> Fitter:
+        return Fitter(run.engine, run.catalog.chunks, self.section, self.observable)
+
+    def first_scans(self, run: Run) -> list[FirstScan]:
+        own = [FirstScan(run.catalog, each) for each in self.fitter(run).first_passes()]
+        return [*self._model.scans, *own]
+
     def start(self, run: Run) -> Pending[SWeightsRecord]:
-        tables = self._tables.complete(run.engine)
-        conditions = {
-            name: condition.prepare(run.staging)
-            for name, condition in self.conditions.items()
-            if condition.is_fitted_apart
-        }
-        fitter = Fitter(run.engine, run.catalog.chunks, self.section, self.observable)
-        fits = fitter.fit(tables, conditions)
+        fits = self.fitter(run).fit(self._model)
         run.earlier.add(fits)
-        run.engine.provide(fits.main.supplier)
+        run.engine.provide(fits.supplier)
         run.staging.make(FOLDER)
-        histograms = Histograms.of(self._histograms, fits.main)
-        weigh = Weigh(fits.main.supplier, self._keep, histograms, run.staging)
+        histograms = Histograms.of(self._histograms, fits.weights)
+        weigh = Weigh(fits.supplier, self._keep, histograms, run.staging)
 
         def finish(totals: Totals) -> SWeightsRecord:
-            diagnostics = Diagnostics(fits.main, totals[weigh].deviation)
+            diagnostics = Diagnostics(fits, totals[weigh].deviation, self.section.shared_names())
             splots = map(histograms.record, totals[weigh].histograms)
-            record = self._record(fits, diagnostics, tables, list(splots))
-            run.warnings.extend(self._warnings(fits, diagnostics, record))
+            record = self._record(fits, diagnostics, list(splots))
+            warnings = list(self._warnings(fits, diagnostics, record))
+            if self.reliance.has_other_fits and not self.reliance.is_relied_on:
+                return record.model_copy(update={"remarks": warnings})
+            whose = "for the stored weights, " if self.reliance.has_other_fits else ""
+            run.warnings.extend(whose + warning for warning in warnings)
             return record
 
         return Pending([weigh], finish)
 
     def _record(
         self,
-        fits: JobFits,
+        fits: JobFit,
         diagnostics: Diagnostics,
-        tables: Tables,
         splots: Sequence[HistogramRecord],
     ) -> SWeightsRecord:
         split = None
         if self.observable.split:
-            whole, free, covariance = diagnostics.totals(self.section.shared or ())
-            failures = dict(sorted(fits.main.fit.failures.items()))
+            whole, free, covariance = diagnostics.totals()
+            failures = dict(sorted(fits.fit.failures.items()))
             split = SplitRecord(
                 rows=list(fits.rows_by_part), parts=diagnostics.parts, failures=failures
             )
         else:
             whole, free, covariance = diagnostics.whole()
         return SWeightsRecord(
-            **dict(whole),
+            **dict(whole.model_copy(update={"tables": dict(fits.models.tables)})),
             rows=fits.counts,
             unit=self._units[0],
             further_units=self._units[1:],
             free=free,
             covariance=covariance.tolist(),
             histograms=dict(zip(self.section.histograms, splots, strict=True)),
-            tables=dict(tables),
-            supports=list(fits.model.mixture.supports),
+            supports=list(fits.models.pooled.mixture.supports),
             split=split,
+            has_other_fits=self.reliance.has_other_fits,
+            is_relied_on=self.reliance.is_relied_on,
+            following=self._model.following if split else {},
         )
 
     def _warnings(
-        self, fits: JobFits, diagnostics: Diagnostics, record: SWeightsRecord
+        self, fits: JobFit, diagnostics: Diagnostics, record: SWeightsRecord
     ) -> Iterator[str]:
         if record.split is None:
             yield from diagnostics.warnings(0)
         else:
             place = self.section.split_grid().describe
             yield from poor_fit(record.checks)
-            yield from _first_few(
+            yield from first_few(
                 f"the part {place(number)} was not fitted, and its rows have no weights: "
                 f"{reason.removesuffix('.')}."
                 for number, reason in record.split.failures.items()
             )
-            yield from _first_few(
+            yield from first_few(
                 f"in the part {place(number)}, {warning}"
-                for at, number in enumerate(fits.main.fit.numbers)
+                for at, number in enumerate(fits.fit.numbers)
                 for warning in diagnostics.warnings(at)
             )
-        for name, fitted in fits.by_side.items():
-            for side, verb in enumerate(("fail", "pass")):
-                for warning in poor_fit(chi_square_of_side(fitted, side)):
-                    yield f'for the rows that {verb} "{name}", {warning}'
 
 
-def _first_few(warnings: Iterable[str]) -> list[str]:
+def first_few(warnings: Iterable[str], table: str = "sw.parts") -> list[str]:
     listed = list(warnings)
     if (more := len(listed) - _PARTS_NAMED) > 1:
-        return [*listed[:_PARTS_NAMED], f"there are {more:,} more like that. See `sw.parts`."]
+        return [*listed[:_PARTS_NAMED], f"there are {more:,} more like that. See `{table}`."]
     return listed
 
 

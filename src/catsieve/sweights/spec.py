@@ -1,22 +1,33 @@
 """The `sweights` section of a job."""
 
 import math
-from collections.abc import Collection
-from typing import Annotated
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, PlainValidator
 
 from catsieve.cube.grid import Grid
 from catsieve.errors import suggestion
 from catsieve.fit.parameters import Role
 from catsieve.fit.section import ModelSection
-from catsieve.fit.spec import MAX_DEGREE
+from catsieve.fit.spec import MAX_DEGREE, Component
 from catsieve.spec.axis import AxisSection
-from catsieve.spec.base import Texts, Whole, problem
+from catsieve.spec.base import Sql, Texts, Whole, lowered, problem
 
 MAX_HISTOGRAM_BINS = 10_000
 MAX_PARTS = 5_000
 MAX_PARTS_OF_SEVERAL = 50  # observables
+
+
+def _rounding(given: Any) -> Any:
+    if lowered(given) == "none":
+        return "none"
+    if isinstance(given, bool) or not isinstance(given, int | float) or not 0 < given < math.inf:
+        raise problem(f"needs a step above 0, such as 0.01, or `none`, but got {given!r}.")
+    return given
+
+
+Rounding = Annotated[Any, PlainValidator(_rounding, float | Literal["none"])]
 
 
 def weight_column(component: str) -> str:
@@ -42,6 +53,8 @@ def clashing(components: Collection[str]) -> str | None:
 
 class SWeightsSection(ModelSection):
     cows: dict[str, Annotated[Whole, Field(ge=0, le=MAX_DEGREE)]] = Field(default_factory=dict)
+    count: Sql | None = None
+    rounding: Rounding | None = None
     keep: Texts = ()
     histograms: dict[str, AxisSection] = Field(default_factory=dict)
     split: dict[str, AxisSection] | None = None
@@ -50,6 +63,15 @@ class SWeightsSection(ModelSection):
     def split_grid(self) -> Grid:
         """Return the grid whose cells are the parts. With no `split`, it has one."""
         return Grid(None, tuple(axis.build(name) for name, axis in (self.split or {}).items()))
+
+    def with_components(self, components: Mapping[str, Component]) -> Self:
+        """Return the model in which some components are replaced."""
+        return self.model_copy(update={"components": {**self.components, **components}})
+
+    def shared_names(self) -> list[str]:
+        """Return the parameters that are `shared`, with each `component.*` written out."""
+        free = [p.name for p in self.model({}).free_parameters if p.role is not Role.YIELD]
+        return [name for name in free if any(_means(given, name) for given in self.shared or ())]
 
     @property
     def columns(self) -> list[str]:
@@ -60,6 +82,8 @@ class SWeightsSection(ModelSection):
             if name not in self.components:
                 advice = suggestion(name, self.components)
                 raise problem(f'there is no component "{name}". {advice}', "cows", name)
+        if self.observables and self.rounding not in (None, "none"):
+            raise problem("this takes one observable.", "rounding")
         if self.cows and self.observables:
             raise problem("these take one observable.", "cows")
         if len(self.cows) > 1 or len(self.cows) == len(self.components):
@@ -86,10 +110,14 @@ class SWeightsSection(ModelSection):
         model = self.model({})
         shapes = [p.name for p in model.free_parameters if p.role is not Role.YIELD]
         for name in self.shared or ():
+            if any(_means(name, free) for free in shapes):
+                continue
             if name in model.mixture.names[: len(self.components)]:
                 raise problem("each part has its own yields. Share only shapes.", "shared")
-            if name in model.mixture.names and name not in shapes:
+            if any(_means(name, known) for known in model.mixture.names):
                 raise problem(f'"{name}" is fixed or tied, so there is nothing to share.', "shared")
-            if name not in shapes:
-                advice = suggestion(name, shapes)
-                raise problem(f'there is no parameter "{name}". {advice}', "shared")
+            raise problem(f'there is no parameter "{name}". {suggestion(name, shapes)}', "shared")
+
+
+def _means(given: str, name: str) -> bool:
+    return name.startswith(given[:-1]) if given.endswith(".*") else name == given

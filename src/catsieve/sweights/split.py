@@ -1,11 +1,12 @@
 """Which part of a split fit each row belongs to."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from catsieve.arrays import Ints
+from catsieve.binding.binder import Binder
 from catsieve.cube.codes import MISSING
 from catsieve.cube.grid import Grid
 from catsieve.expression.tree import Expression, Rows
@@ -15,14 +16,38 @@ Selector = Ints | slice  # of some of a batch's rows
 
 
 @dataclass(frozen=True)
+class Parting:
+    """How a fit is parted, in the job's words, so that another catalog can be parted alike."""
+
+    grid: Grid = field(default_factory=lambda: Grid(None, ()))
+    subsample: str | None = None  # whose two sides are fitted apart
+    condition: str | None = None  # that subsample's, unless it is a list of ids
+
+    @property
+    def names(self) -> list[str]:
+        axes = [axis.name for axis in self.grid.axes]
+        return [*axes, "side"] if self.subsample else axes
+
+    def known_to(self, binder: Binder) -> "Parting":
+        """Return as much of it as a catalog has the columns for."""
+        grid = Grid(None, tuple(axis for axis in self.grid.axes if binder.has(axis.name)))
+        has_sides = self.condition is not None and binder.knows(self.condition)
+        return replace(self, grid=grid) if has_sides else Parting(grid)
+
+    def cell_within(self, fewer_axes: Grid, cell: int) -> int:
+        """Return the cell that holds one of its own, in a grid of some of its axes."""
+        _, bins = self.grid.split(np.array([cell]))
+        kept = [bins[self.grid.place_of(axis.name)][0] for axis in fewer_axes.axes]
+        return int(np.ravel_multi_index(kept, [len(axis) for axis in fewer_axes.axes]))
+
+
+@dataclass(frozen=True)
 class Split:
     """A part for each cell of a grid. With a `side`, each cell has two `Part`s."""
 
     grid: Grid
     variables: tuple[Expression, ...]
-    side: Expression | None = (
-        None  # a condition, which parts the rows that pass from those that fail
-    )
+    side: Expression | None = None  # true for the rows that pass
     unfitted: Sequence[int] = ()  # cells, whose rows count as missing
 
     def __len__(self) -> int:

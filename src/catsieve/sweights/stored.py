@@ -1,7 +1,7 @@
 """A stored fit, ready to be evaluated."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from catsieve.errors import JobError, UnknownNameError, quoted, suggestion
 from catsieve.fit.mixture import Mixture
 from catsieve.fit.moments import Histogram
 from catsieve.sweights.passes import FOLDER
-from catsieve.sweights.record import PartRecord, SWeightsRecord
+from catsieve.sweights.record import Matrix, PartRecord, SWeightsRecord
 from catsieve.sweights.spec import SWeightsSection
 from catsieve.sweights.weigher import Basis, Weigher, Weighers
 
@@ -36,8 +36,26 @@ class Projection:
     observable: str
     unit: str
     seen: Histogram
-    mixture: Mixture
-    values: list[Floats]  # by part
+    parts: list[tuple[Mixture, Floats]]  # each one's model, and its values
+    is_weighted: bool
+
+    @classmethod
+    def of(
+        cls,
+        section: SWeightsSection,
+        units: Sequence[str],
+        observable: str | None,
+        histograms: Matrix,
+        parts: Sequence[tuple[Mixture, Floats]],
+    ) -> Self:
+        """Return a fit along one observable. The default is the first."""
+        names = list(section.spans)
+        if (name := observable or names[0]) not in names:
+            raise JobError(f'there is no observable "{name}". {suggestion(name, names)}')
+        at = names.index(name)
+        seen = np.split(np.array(histograms), len(names), axis=1)[at]
+        along = [mixture.projection(at, values) for mixture, values in parts]
+        return cls(name, units[at], Histogram(*seen), along, section.weight is not None)
 
 
 @dataclass(frozen=True)
@@ -68,7 +86,11 @@ class StoredFit:
         weighers = {}
         for number, part in self.parts.items():
             values = np.array([part.parameters[name] for name in self.mixture.names])
-            basis = Basis(self.mixture, values, self.section.cows)
+            mixture = self.mixture
+            if self.record.split and part.tables:
+                tables = self.record.tables | part.tables
+                mixture = self.section.model(tables, self.record.supports).mixture
+            basis = Basis(mixture, values, self.section.cows)
             weighers[number] = Weigher(basis, np.array(part.matrix))
         return Weighers(weighers)
 
@@ -97,16 +119,9 @@ class StoredFit:
         return self.part(number)
 
     def projection(self, observable: str | None) -> "Projection":
-        """Return the fit along one observable. The default is the first."""
-        names = list(self.section.spans)
-        if (name := observable or names[0]) not in names:
-            raise JobError(f'there is no observable "{name}". {suggestion(name, names)}')
-        at = names.index(name)
-        parts = [self.mixture.projection(at, w.basis.values) for w in self.weighers.parts.values()]
-        seen = np.split(np.array(self.record.observable), len(names), axis=1)[at]
-        return Projection(
-            name, self.units[at], Histogram(*seen), parts[0][0], [v for _, v in parts]
-        )
+        bases = [weigher.basis for weigher in self.weighers.parts.values()]
+        parts = [(basis.mixture, basis.values) for basis in bases]
+        return Projection.of(self.section, self.units, observable, self.record.observable, parts)
 
     @property
     def units(self) -> list[str]:
@@ -114,7 +129,9 @@ class StoredFit:
 
     def part(self, number: int) -> "StoredFit":
         """Return one part as if it were the whole fit, to draw it."""
-        record = self.record.model_copy(update=dict(self.parts[number], split=None))
+        part = self.parts[number]
+        tables = self.record.tables | part.tables
+        record = self.record.model_copy(update=dict(part, split=None, tables=tables))
         return replace(self, record=record)
 
     def chosen(self, component: str | None) -> list[str]:

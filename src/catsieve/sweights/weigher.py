@@ -17,6 +17,7 @@ import numpy as np
 
 from catsieve.arrays import Floats, Ints
 from catsieve.fit.algebra import weighted_sum
+from catsieve.fit.cushion import Cushion
 from catsieve.fit.mixture import Mixture
 from catsieve.fit.shapes.backgrounds import bernstein_basis
 from catsieve.sweights.cubics import Cubics
@@ -30,6 +31,12 @@ class Basis:
     values: Floats  # of its parameters
     cows: Mapping[str, int]  # the degree of the Bernstein basis that replaces a component
     is_tabled: bool = False  # whether the rows are so many that `Cubics` pay
+    cushion: Cushion | None = None
+
+    def total(self, x: Floats, densities: Floats) -> Floats:
+        """Return Z."""
+        total = self.mixture.total(self.values, densities)
+        return total + self.cushion.density(x) if self.cushion else total
 
     @cached_property
     def owners(self) -> list[str]:
@@ -54,7 +61,7 @@ class Basis:
         """Return g/Z and r = ∂ ln Z/∂θ, each by rows; NaN where the model has no density."""
         with np.errstate(all="ignore"):
             densities = self.mixture.densities(x, self.values)
-            total = self.mixture.total(self.values, densities)
+            total = self.total(x, densities)
             ratios = self.mixture.gradient(x, self.values, densities)
             ratios /= total
             scaled = self.functions(x, densities) / total if self.cows else ratios[: len(densities)]
@@ -106,7 +113,7 @@ class Weigher:
         values = self.basis.values
         with np.errstate(all="ignore"):
             densities = mixture.densities(x, values)
-            total = mixture.total(values, densities)
+            total = self.basis.total(x, densities)
             scaled = self.basis.functions(x, densities)
             scaled /= total
             return weighted_sum(self.component_rows, scaled)

@@ -9,7 +9,7 @@ import numpy as np
 from catsieve.arrays import Floats, Ints
 from catsieve.expression.tree import Expression, Rows, Supplied, supplied_in, walk
 from catsieve.expression.values import Values
-from catsieve.sweights.fitting import Fitted
+from catsieve.sweights.fitting import FittedWeights
 from catsieve.sweights.influence import Influence, terms_by_part
 from catsieve.sweights.loadings import Loadings
 from catsieve.sweights.supplier import WeightSupplier
@@ -24,7 +24,7 @@ class Weighting:
     influence: Influence
 
     @classmethod
-    def of(cls, weight: Expression, fitted: Fitted) -> Self:
+    def of(cls, weight: Expression, fitted: FittedWeights) -> Self:
         used = supplied_in([weight])
         components = [at for at, name in enumerate(fitted.supplier.columns) if name in used]
         return cls(weight, fitted.supplier, Influence.of(fitted, components))
@@ -43,6 +43,13 @@ class Weighting:
         }
         return rows.take(np.arange(rows.length), given).weights(self.weight)
 
+    def noise(self, rows: Rows) -> Floats:
+        """Return the factor that turns the square of each row's weight into its variance."""
+        used = rows.supplied_by(self.supplier).rows
+        factors = np.ones(rows.length)
+        factors[used.used] = used.noise
+        return factors
+
     def loadings(self, rows: Rows, binnings: Sequence[Ints]) -> list[Loadings]:
         """Return the loadings of the sums of the weight, for each way of binning the rows."""
         batch = rows.supplied_by(self.supplier)
@@ -58,4 +65,5 @@ class Weighting:
             np.nan_to_num(np.array(slopes)[:, used]),
             np.nan_to_num(weights[used]),
             [bins[used] for bins in binnings],
+            batch.rows.noise,
         )

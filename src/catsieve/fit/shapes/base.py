@@ -1,7 +1,7 @@
 """What every shape does. One that has no closed forms gives only `curve`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -31,6 +31,17 @@ class PeakPlace:
 
     def within(self, owner: str) -> "PeakPlace":
         return replace(self, owner=".".join(filter(None, [owner, self.owner])))
+
+
+@dataclass(frozen=True)
+class ShapeNoise:
+    """How a density changes if one bin of a template is higher by its error."""
+
+    source: str  # the same for templates that are made of the same rows
+    changes: Floats  # bins by points
+
+    def times(self, factor: Floats | float) -> "ShapeNoise":
+        return replace(self, changes=self.changes * factor)
 
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
@@ -87,6 +98,10 @@ class Shape:
 
     def peaks(self, values: Floats) -> list[PeakPlace]:
         return []
+
+    def noise(self, x: Floats, values: Floats) -> Iterator[ShapeNoise]:
+        """Yield that of each template in it."""
+        return iter(())
 
     def is_valid(self, values: Floats) -> bool:
         """Say whether the shape is a density as it stands."""

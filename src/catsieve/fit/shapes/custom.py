@@ -9,13 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from catsieve.arrays import Floats
-from catsieve.fit.algebra import weighted_sum
 from catsieve.fit.parameters import Parameter, Role
 from catsieve.fit.shapes.backgrounds import Exponential
-from catsieve.fit.shapes.base import BINS, Guess, PeakPlace, Shape, panels
+from catsieve.fit.shapes.base import BINS, Guess, PeakPlace, Shape, ShapeNoise, panels
 
 _FEW_PANELS = 64
-_SMEARED_POINTS = 2_001
 
 
 @dataclass(frozen=True)
@@ -35,34 +33,6 @@ class Table(Shape):
     def _area(self) -> float:
         left, right = np.clip([self.x[:-1], self.x[1:]], self.low, self.high)
         return float(np.sum((right - left) * np.interp((left + right) / 2, self.x, self.y)))
-
-
-@dataclass(frozen=True)
-class Smeared(Shape):
-    """A histogram, moved by `shift` and blurred by a Gaussian of σ `smear`. Its ends stay flat."""
-
-    steps: Table
-
-    parameters = (Parameter("shift"), Parameter("smear", limits=(0, math.inf)))
-
-    def _table(self, values: Floats) -> Table:
-        from scipy.special import ndtr
-
-        x = np.linspace(self.low, self.high, _SMEARED_POINTS)
-        rises = np.diff(self.steps.y)[1::2]
-        places = self.steps.x[1:-1:2] + values[0]
-        # Never quite sharp, or the likelihood would jump as a row changed its bin.
-        blurred = ndtr((x - places[:, None]) / math.hypot(values[1], x[1] - x[0]))
-        return Table(self.low, self.high, x, self.steps.y[0] + weighted_sum(rises, blurred))
-
-    def density(self, x: Floats, values: Floats) -> Floats:
-        return np.maximum(self._table(values).density(x, values[:0]), 0)
-
-    def starts(self, guess: Guess) -> list[float]:
-        return [0, guess.width / 3]
-
-    def scales(self, values: Floats) -> list[float]:
-        return [max((self.high - self.low) / 30, values[1])] * 2
 
 
 def tabulated(function: Callable[[Floats], Any], low: float, high: float) -> tuple[Floats, Floats]:
@@ -193,6 +163,10 @@ class Sum(Shape):
     def peaks(self, values: Floats) -> list[PeakPlace]:
         parts = zip(self.parts, self._split(values), strict=True)
         return [p.within(name) for name, (part, _, settings) in parts for p in part.peaks(settings)]
+
+    def noise(self, x: Floats, values: Floats) -> Iterator[ShapeNoise]:
+        for part, share, settings in self._split(values):
+            yield from (noise.times(share) for noise in part.noise(x, settings))
 
     def is_valid(self, values: Floats) -> bool:
         return all(

@@ -23,7 +23,17 @@ DESCRIBED = {
     "bernstein": ["degree"],
     "chebyshev": ["degree"],
     "table": ["file", "read"],
-    "template": ["catalog", "read", "bins", "where", "weight", "observable", "shift", "smear"],
+    "template": [
+        "catalog",
+        "read",
+        "bins",
+        "where",
+        "weight",
+        "observable",
+        "pooled",
+        "shift",
+        "smear",
+    ],
     "formula": ["density"],
     "sum": ["parts"],
 }

@@ -12,10 +12,11 @@ from catsieve.drawing.style import Colours
 from catsieve.errors import JobError
 from catsieve.functions.base import Function
 from catsieve.functions.counted import Counted
-from catsieve.functions.plots.bins import plot_axis, plot_plane
+from catsieve.functions.plots.bins import plot_axis, plot_plane, plot_ratio
 from catsieve.functions.plots.explorer import explorer
 from catsieve.functions.plots.sky import plot_comparison, view_of
 from catsieve.functions.points import cell_points
+from catsieve.functions.product import Product
 from catsieve.functions.validation import Validation
 from catsieve.prior.beta import ONE_SIGMA
 
@@ -93,7 +94,13 @@ def _along(maps: Mapping[str, Function]) -> Iterator[Picture]:
     axes = first.grid.axes
     rest = ", with all else summed" if first.grid.sky or len(axes) > 1 else ""
     for axis in (axis for axis in axes if len(axis) <= _AXIS_BINS):
-        yield Picture(partial(_overlaid, axis.name, maps), f"Along {axis.name}{rest}.")
+        caption = f"Along {axis.name}{rest}."
+        if isinstance(first, Product):  # a ratio, since it can be summed
+            names = "numerator", "denominator"
+            draw = partial(plot_ratio, first, axis.name, level=ONE_SIGMA, labels=names, others={})
+            yield Picture(draw, caption, (6.6, 5.4))
+        else:
+            yield Picture(partial(_overlaid, axis.name, maps), caption)
     if len(axes) > 1 and len(axes[0]) * len(axes[1]) <= _PLANE_CELLS:
         for name, function in maps.items():
             x = axes[0].name

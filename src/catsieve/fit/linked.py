@@ -1,0 +1,286 @@
+"""Fitting all the parts of a map at once: each with its own yields, and with linked shapes.
+
+`effects` has the model that links them. Each round takes every part's likelihood as a parabola in
+its shape parameters, with the yields at their best, and solves that model.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from catsieve.arrays import Floats
+from catsieve.cube.grid import Grid
+from catsieve.fit.algebra import pseudo_inverse
+from catsieve.fit.binned_fit import Sample
+from catsieve.fit.curvature import Curvature
+from catsieve.fit.effects import OF_THE_SIDE, SIDE_COLUMN, Difference, Effects, Solution
+from catsieve.fit.maximum import Maximum
+from catsieve.fit.parabolas import LinkedPart, Parabola, upward
+from catsieve.fit.sides import Part
+from catsieve.fit.unbounded import Unbounded
+
+_ROUNDS = 60
+_LEARNING_ROUNDS = 20  # after which each τ stays as it is
+_FREEING_ROUNDS = 4
+_LEARNING_STEPS = 4  # in a round
+_QUICK_ROUNDS = 8  # after which the curvature is from differences, which costs more
+_SETTLED = 1e-3  # the gain in ln L that is left
+_NEGLIGIBLE = 0.1  # a gain with which a fit that stops early still counts as converged
+_LONGEST_STEP = 0.7  # in any t
+_DAMPINGS = (0, 0.3, 3, 30, 300, 3e3, 3e5)  # tried in turn, until a step goes downhill
+_GAUSSIAN = 0.12  # the error of a width's side effect, below which its posterior is taken as such
+_SIDE_EFFECTS = np.arange(-1.2, 2.5, 0.2)
+_IMPROBABLE = 8  # in the logarithm of the posterior
+_NUDGE = 1e-4  # of t
+
+
+@dataclass(frozen=True)
+class _State:
+    t: Floats  # parts by parameters
+    effects: Floats
+    parabolas: Sequence[Parabola]
+
+    def cost(self, effects: Effects) -> float:
+        return sum(own.cost for own in self.parabolas) + effects.penalty(self.t, self.effects)
+
+
+@dataclass(frozen=True)
+class LinkedFit:
+    maximum: Maximum
+    differences: Sequence[Difference]
+    has_converged: bool
+
+
+@dataclass(frozen=True)
+class Linking:
+    """The shape parameters of a map, which each part has some or all of."""
+
+    keys: Sequence[Sequence[str]]  # by side: the name of each free shape parameter among all
+    starts: Mapping[str, float]  # by those names
+    common: Collection[str]  # those that are the same in all bins
+    widths: Sequence[str]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(key for keys in reversed(self.keys) for key in keys))
+
+    def start_of(self, side: int) -> list[float]:
+        return [self.starts[key] for key in self.keys[side]]
+
+
+class _Fitting:
+    def __init__(self, parts: Sequence[LinkedPart], scale: Unbounded) -> None:
+        self.parts = parts
+        self._scale = scale
+
+    def state(self, t: Floats, effects: Floats, yields: Sequence[Floats]) -> _State | None:
+        parabolas = []
+        for part, *point in zip(self.parts, *self._scale.values(t), yields, strict=True):
+            if (parabola := part.parabola(*point)) is None:
+                return None
+            parabolas.append(parabola)
+        return _State(t, effects, parabolas)
+
+    def _moved(self, state: _State, t: Floats, effects: Floats) -> _State | None:
+        return self.state(t, effects, [own.free[: own.yields] for own in state.parabolas])
+
+    def scores(self, state: _State) -> Floats:
+        scores = np.zeros(state.t.shape)
+        for row, part, own in zip(scores, self.parts, state.parabolas, strict=True):
+            row[part.places] = own.score[own.yields :]
+        return scores
+
+    def _significances(self, state: _State) -> Floats:
+        significances = np.zeros(state.t.shape)
+        for row, part, own in zip(significances, self.parts, state.parabolas, strict=True):
+            row[part.places] = part.significances(own)
+        return significances
+
+    def information(self, state: _State) -> Floats:
+        """Return Σ u r rᵀ of each part, which is the curvature if the model holds."""
+        matrices = np.zeros((*state.t.shape, state.t.shape[1]))
+        for matrix, part, own in zip(matrices, self.parts, state.parabolas, strict=True):
+            matrix[np.ix_(part.places, part.places)] = own.profiled
+        return matrices
+
+    def hessians(self, state: _State) -> Floats:
+        """Return the true curvature of each part, turned upward."""
+        scores = self.scores(state)
+        rows = []
+        for step in np.eye(state.t.shape[1]) * _NUDGE:
+            if (nudged := self._moved(state, state.t + step, state.effects)) is None:
+                return self.information(state)
+            rows.append((scores - self.scores(nudged)) / _NUDGE)
+        matrices = np.stack(rows, axis=1)
+        return np.array([upward(matrix + matrix.T) / 2 for matrix in matrices])
+
+    def solve(self, effects: Effects, state: _State, information: Floats) -> Solution:
+        return effects.solve(information, self.pulls(state, information))
+
+    def pulls(self, state: _State, information: Floats) -> Floats:
+        return self.scores(state) + np.einsum("aij,aj->ai", information, state.t)
+
+    def gain(self, effects: Effects, state: _State, information: Floats) -> float:
+        """Return how much a whole step would lower the cost, if that were a parabola."""
+        solution = self.solve(effects, state, information)
+        step = solution.t - state.t
+        curved = np.einsum("ai,aij,aj->", step, information, step) / 2
+        of_prior = effects.penalty(state.t, state.effects)
+        of_prior -= effects.penalty(solution.t, solution.effects)
+        return float(np.sum(self.scores(state) * step) - curved + of_prior)
+
+    def downhill(self, effects: Effects, state: _State, information: Floats) -> _State | None:
+        """Return the state after the least damped step that lowers the cost."""
+        before = state.cost(effects)
+        identity = np.eye(state.t.shape[1])
+        for damping in _DAMPINGS:
+            damped = information * (1 + damping) + identity * damping / len(self.parts)
+            solution = self.solve(effects, state, damped)
+            step = solution.t - state.t
+            share = min(1, _LONGEST_STEP / max(np.abs(step).max(), 1e-9))
+            moved_effects = state.effects + share * (solution.effects - state.effects)
+            after = self._moved(state, state.t + share * step, moved_effects)
+            if after and after.cost(effects) <= before + 1e-12 * abs(before):
+                return after
+        return None
+
+    def maximised(self, effects: Effects, state: _State) -> tuple[Effects, _State, bool]:
+        """Return the learnt effects, the maximum, and whether it was reached."""
+        for count in range(_ROUNDS):
+            is_quick = count < _QUICK_ROUNDS
+            information = self.information(state) if is_quick else self.hessians(state)
+            if count < _FREEING_ROUNDS:
+                effects = effects.freed(self._significances(state))
+            for _ in range(_LEARNING_STEPS if count < _LEARNING_ROUNDS else 0):
+                effects = effects.relearnt(self.solve(effects, state, information))
+            gain = self.gain(effects, state, information)
+            if gain < _SETTLED or (better := self.downhill(effects, state, information)) is None:
+                break
+            state = better
+        return effects, state, gain < _NEGLIGIBLE * len(self.parts) ** 0.5
+
+    def held(self, effects: Effects, state: _State, rounds: int) -> _State | None:
+        """Return the state near the maximum, given the side effect that is held."""
+        assert effects.held
+        parameter, value = effects.held
+        moved = state.effects.copy()
+        t = state.t.copy()
+        t[effects.sides == 0, parameter] += value - moved[parameter, SIDE_COLUMN]
+        moved[parameter, 0] += (value - moved[parameter, SIDE_COLUMN]) / 2
+        moved[parameter, SIDE_COLUMN] = value
+        after = self._moved(state, t, moved)
+        for _ in range(rounds):
+            if after is None or self.gain(effects, after, self.information(after)) < 10 * _SETTLED:
+                break
+            after = self.downhill(effects, after, self.information(after)) or after
+        return after
+
+    def _log_evidence(self, effects: Effects, state: _State) -> float:
+        """Return ln L with the yields and all that is not held integrated out, after Laplace."""
+        information = self.information(state)
+        solution = self.solve(effects, state, information)
+        of_shapes = np.linalg.slogdet(solution.own)[1].sum() + np.linalg.slogdet(solution.shared)[1]
+        of_yields = sum(np.linalg.slogdet(own.on_yields)[1] for own in state.parabolas)
+        cost = state.cost(effects) - self.gain(effects, state, information)
+        return float((of_shapes - of_yields) / 2 - cost)
+
+    def averaged(self, effects: Effects, state: _State, width: int) -> tuple[_State, float]:
+        """Return the state at the posterior mean of a width's side effect, and its variance.
+
+        With few rows that fail, that posterior is skewed: a peak that is wider than it seems would
+        hide in the background. Its maximum would then give too small a yield, and error.
+        """
+        logs = np.full(len(_SIDE_EFFECTS), -np.inf)
+        states = [state] * len(logs)
+        nearest = int(np.abs(_SIDE_EFFECTS - state.effects[width, SIDE_COLUMN]).argmin())
+        for way in (range(nearest, len(logs)), range(nearest - 1, -1, -1)):
+            last = state
+            for at in way:
+                value = _SIDE_EFFECTS[at]
+                holding = replace(effects, held=(width, value))
+                if (found := self.held(holding, last, 2)) is None:
+                    break
+                last = states[at] = found
+                logs[at] = self._log_evidence(holding, found) - np.log1p((value / OF_THE_SIDE) ** 2)
+                if logs[at] < logs.max() - _IMPROBABLE:
+                    break
+        chances = np.exp(logs - logs.max())
+        mean = np.average(_SIDE_EFFECTS, weights=chances)
+        variance = np.average((_SIDE_EFFECTS - mean) ** 2, weights=chances)
+        start = states[int(np.abs(_SIDE_EFFECTS - mean).argmin())]
+        return self.held(replace(effects, held=(width, mean)), start, 10) or state, float(variance)
+
+    def curvature(self, effects: Effects, state: _State, solution: Solution) -> Curvature:
+        """Return the covariance of the parts' own free parameters, yields included."""
+        in_t = effects.coupling(solution)
+        is_used = in_t.any(axis=(0, 1))
+        size = max(len(own.free) for own in state.parabolas)
+        own, of_rows = np.zeros((2, len(self.parts), size, size))
+        coupling = np.zeros((len(self.parts), size, is_used.sum()))
+        for at, (part, parabola) in enumerate(zip(self.parts, state.parabolas, strict=True)):
+            count = parabola.yields
+            used = slice(len(parabola.free))
+            slopes = parabola.slopes
+            by_t = np.vstack([parabola.following, np.diag(slopes[count:])])
+            own[at, used, used] = by_t @ solution.own[at][np.ix_(*[part.places] * 2)] @ by_t.T
+            own[at, :count, :count] += pseudo_inverse(parabola.on_yields)
+            coupling[at, used] = by_t @ in_t[at][np.ix_(part.places, is_used)]
+            _, stiffness = part.likelihood.model.constraints
+            of_rows[at, used, used] = parabola.information / slopes / slopes[:, None]
+            of_rows[at, used, used] -= np.diag(stiffness)
+        shared = solution.shared[np.ix_(is_used, is_used)]
+        return Curvature(own, coupling, shared, np.zeros(own.shape[:2], np.bool_), of_rows)
+
+
+def fit_linked(
+    grid: Grid, samples: Mapping[int, Sample], linking: Linking, merge: int
+) -> LinkedFit | None:
+    """Fit the samples of some `Part`s, whose yields are all free. None if the start is hopeless."""
+    numbers = np.array(list(samples))
+    names = linking.names
+    places = [np.array([names.index(key) for key in keys], np.int64) for keys in linking.keys]
+    sides = Part.numbered(numbers).side
+    parts = [
+        LinkedPart(sample.likelihood(merge), places[side])
+        for sample, side in zip(samples.values(), sides, strict=True)
+    ]
+    fitting = _Fitting(parts, _scale(parts, np.array([linking.starts[name] for name in names])))
+    on_both_sides = np.array([all(name in keys for keys in linking.keys) for name in names], bool)
+    is_common = np.array([name in linking.common for name in names], bool)
+    effects = Effects.of(grid, numbers, on_both_sides, is_common)
+
+    count = len(parts[0].likelihood.components)
+    yields = [
+        np.full(count, np.abs(part.likelihood.points.weights).sum() / count) for part in parts
+    ]
+    nothing = np.zeros((len(names), effects.design.shape[1]))
+    with np.errstate(all="ignore"):
+        if (state := fitting.state(np.zeros((len(parts), len(names))), nothing, yields)) is None:
+            return None
+        effects, state, has_converged = fitting.maximised(effects, state)
+        information = fitting.information(state)
+        differences = list(effects.tests(information, fitting.pulls(state, information)))
+        solution = fitting.solve(effects, state, information)
+        widths = [names.index(name) for name in linking.widths if on_both_sides[names.index(name)]]
+        if widths and effects.side_variance(solution, widths[0]) > _GAUSSIAN**2:
+            state, variance = fitting.averaged(effects, state, widths[0])
+            solution = fitting.solve(effects, state, fitting.information(state))
+            solution = effects.with_side_variance(solution, widths[0], variance)
+        curvature = fitting.curvature(effects, state, solution)
+    free = [parabola.free for parabola in state.parabolas]
+    maximum = Maximum(list(samples), list(samples.values()), free, curvature)
+    return LinkedFit(maximum, differences, has_converged)
+
+
+def _scale(parts: Sequence[LinkedPart], start: Floats) -> Unbounded:
+    scales = np.ones(len(start))
+    bounds = np.tile([[-np.inf], [np.inf]], len(start))
+    for part in {part.places.tobytes(): part for part in parts}.values():
+        model = part.likelihood.model
+        is_shape = ~model.is_yield
+        free = np.concatenate([np.ones(model.is_yield.sum()), start[part.places]])
+        scales[part.places] = model.scales(free)[is_shape]
+        bounds[:, part.places] = model.bounds[:, is_shape]
+    return Unbounded.about(start, scales, bounds)

@@ -1,0 +1,118 @@
+"""One part of a map at given shapes: its best yields, and how its likelihood curves there."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from catsieve.arrays import Floats, Ints
+from catsieve.fit.algebra import outer_sum, pseudo_inverse, weighted_sum
+from catsieve.fit.likelihood import Likelihood
+
+_YIELD_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Parabola:
+    """A part's −ln L about one point. The arrays are over its yields, and then its own t."""
+
+    cost: float
+    free: Floats
+    slopes: Floats  # of the free parameters, by the yields and t
+    score: Floats
+    information: Floats
+    yields: int  # how many
+
+    @property
+    def on_yields(self) -> Floats:
+        return self.information[: self.yields, : self.yields]
+
+    @cached_property
+    def following(self) -> Floats:
+        """How the best yields follow t."""
+        return -pseudo_inverse(self.on_yields) @ self.information[: self.yields, self.yields :]
+
+    @cached_property
+    def profiled(self) -> Floats:
+        """The information on t, with the yields at their best."""
+        count = self.yields
+        return self.information[count:, count:] + self.information[count:, :count] @ self.following
+
+
+@dataclass(frozen=True)
+class LinkedPart:
+    likelihood: Likelihood
+    places: Ints  # of its free shape parameters, among those of all parts
+
+    def significances(self, parabola: Parabola) -> Floats:
+        """Return a yield over its error, for the component of each free shape parameter."""
+        count = parabola.yields
+        errors = np.sqrt(np.abs(np.diag(pseudo_inverse(parabola.on_yields))))
+        components = self.likelihood.components
+        owners = [components.index(own.component) for own in self.likelihood.parameters[count:]]
+        return (np.maximum(parabola.free[:count], 0) / np.maximum(errors, 1e-300))[owners]
+
+    def parabola(self, shapes: Floats, slopes: Floats, yields: Floats) -> Parabola | None:
+        """Return None where the shapes give a row no density."""
+        likelihood = self.likelihood
+        model = likelihood.model
+        points = likelihood.points
+        free = np.concatenate([yields, shapes[self.places]])
+        densities = model.mixture.densities(points.x, model.values(free))
+        if not np.isfinite(densities).all():
+            return None
+        count = len(yields)
+        free[:count] = _best_yields(densities, points.weights, likelihood.cushion, yields)
+        totals = weighted_sum(free[:count], densities) + likelihood.cushion
+        if not totals.min() > 0:
+            return None
+        ratios = model.mixture.gradient(points.x, model.values(free), densities) / totals
+        by_free = weighted_sum(model.jacobian(free).T, ratios)
+        _, stiffness = model.constraints
+        information = outer_sum(by_free * points.weights, by_free) / likelihood.unit
+        information = upward(information) if points.weights.min() < 0 else information
+        slopes = np.concatenate([np.ones(count), slopes[self.places]])
+        score = likelihood.score_from(free, weighted_sum(points.weights, ratios.T)) * slopes
+        information = (information + np.diag(stiffness)) * np.outer(slopes, slopes)
+        if not np.isfinite(information).all():
+            return None
+        return Parabola(likelihood.cost_from(free, totals), free, slopes, score, information, count)
+
+
+def upward(matrix: Floats) -> Floats:
+    """Return a symmetric matrix that curves up wherever this one curves at all."""
+    size = np.sqrt(np.abs(np.diag(matrix))) + 1e-100
+    values, vectors = np.linalg.eigh(np.nan_to_num(matrix / size / size[:, None]))
+    return vectors * np.abs(values) @ vectors.T * size * size[:, None]
+
+
+def _best_yields(
+    densities: Floats, weights: Floats, cushion: Floats | float, start: Floats
+) -> Floats:
+    """Return the yields at their maximum, by Newton steps that keep the total density positive."""
+    # Where a weight is negative, the likelihood would grow without end as the density went to 0.
+    floor = np.where(weights < 0, cushion / 2, 0)
+    yields = start
+    if np.any(yields @ densities + cushion <= floor):
+        yields = np.maximum(yields, 1e-3 * np.abs(yields).sum())
+    unit = np.abs(weights).max()
+    for _ in range(_YIELD_STEPS):
+        totals = weighted_sum(yields, densities) + cushion
+        shares = densities / totals
+        score = weighted_sum(weights, shares.T) - 1
+        information = outer_sum(shares * weights, shares)
+        if weights.min() < 0:
+            information = upward(information)
+        if not np.isfinite(information).all():
+            break
+        step: Any = np.linalg.solve(
+            information + 1e-12 * np.diag(np.diag(information) + 1e-200), score
+        )
+        # No point may lose more than most of its density in one step.
+        room = np.maximum(totals - floor, 1e-9 * totals)
+        loss = -np.min(weighted_sum(step, densities) / room)
+        yields = yields + step * min(1, 0.7 / max(loss, 1e-9))
+        if (step @ score < 1e-9 * unit and loss < 0.1) or loss > 1e6:
+            break
+    return yields
