@@ -2,6 +2,7 @@
 
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -9,8 +10,8 @@ import pandas as pd
 from scipy import stats
 
 import catsieve
-from bench import quiet
-from bench.toys import MODEL, run
+from bench import candidates, quiet
+from bench.toys import MODEL, falling, run
 
 # How the failing probes differ: in width, in position, and in their background's slope.
 FAILING = {
@@ -22,11 +23,6 @@ FAILING = {
 }
 EFFICIENCIES = (0.5, 0.9, 0.99)
 TEN_CELLS = {"t": {"range": [0, 1], "bins": 10}}
-
-
-def falling(rng, slope, size):
-    """Return values in [0, 1] with the density exp(slope · x)."""
-    return np.log1p(rng.random(size) * np.expm1(slope)) / slope
 
 
 def probes(rng, kind, efficiency, signal=5_000, background=5_000):
@@ -130,6 +126,22 @@ def no_signal(seed):
     return {"unremarked": not warnings, "stopped": False}
 
 
+def small_peak(rng, signal):
+    table = probes(rng, "alike", 0.5, signal, max(2 * signal, 30))
+    peak = {"shape": "gaussian", "mean": 0.5, "sigma": 0.05}
+    return table, MODEL | {"components": MODEL["components"] | {"signal": peak}}
+
+
+def profile(signal, seed):
+    table, model = small_peak(np.random.default_rng(seed), signal)
+    with TemporaryDirectory() as home:
+        found = run(table, {"sweights": model}, home).sweights.profile("signal.yield")
+    return {
+        "covered": found.low <= signal <= found.high,
+        "limit holds": signal <= found.upper_limit,
+    }
+
+
 def coarse(kind, rows, seed):
     """Masses that are rounded to 0.01, or that have a vetoed window, or both."""
     rng = np.random.default_rng(seed)
@@ -210,6 +222,10 @@ def main(toys: int, only: str) -> None:
     for kind in ("rounded", "vetoed", "rounded and vetoed"):
         cases[f"coarse, {kind}"] = partial(coarse, kind, 100_000)
     cases |= {f"quiet, {name}": toy for name, toy in quiet.CASES.items()}
+    for rate, is_fitted, by_hand in product((0.5, 0.9), (False, True), (False, True)):
+        name = f"candidates, {rate}, {is_fitted=}, {by_hand=}"
+        cases[name] = partial(candidates.toy, rate, is_fitted, by_hand)
+    cases |= {f"profile, {signal}": partial(profile, signal) for signal in (5, 20, 1_000)}
     with ProcessPoolExecutor() as pool:
         for name, toy in cases.items():
             if only in name:

@@ -42,7 +42,7 @@ def search(seed):
 
 
 def small_parts(seed, parts=300):
-    table = toys.rows(np.random.default_rng(seed), parts / 80)
+    table = toys.rows(np.random.default_rng(seed), parts / 50)
     split = {
         "split": {"t": {"range": [0, 1], "bins": parts}},
         "shared": ["signal.*", "background.*"],

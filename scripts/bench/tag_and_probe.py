@@ -8,8 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from bench.fits import falling
-from bench.toys import run
+from bench.toys import falling, run
 
 SHAPES = {"signal": {"shape": "gaussian"}, "background": {"shape": "exponential"}}
 MODEL = {"observable": "mass", "range": [0, 1], "components": SHAPES}

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bench.fits import falling
+from bench.toys import falling
 
 EDGES = np.linspace(0, 1, 51)
 BINS = 4

@@ -28,6 +28,11 @@ MODEL = {
 }
 
 
+def falling(rng, slope, size):
+    """Return values in [0, 1] with the density exp(slope · x)."""
+    return np.log1p(rng.random(size) * np.expm1(slope)) / slope
+
+
 def rows(
     rng: np.random.Generator, size: float = 1, widening: float = 1, steepening: float = 0
 ) -> dict:
@@ -36,10 +41,10 @@ def rows(
     is_signal = np.repeat([True, False], counts)
     t, total = rng.random(counts.sum()), counts.sum()
     slope = -2 - steepening * (t - 0.5)
-    falling = np.log1p(rng.random(total) * np.expm1(slope)) / slope
+    background = falling(rng, slope, total)
     width = 0.05 * (1 + (widening - 1) * t) / ((1 + widening) / 2)
     return {
-        "mass": np.where(is_signal, rng.normal(0.5, width), falling),
+        "mass": np.where(is_signal, rng.normal(0.5, width), background),
         "t": t,
         "pt": rng.exponential(np.where(is_signal, 2, 1)),
         "score": np.where(is_signal, rng.random(total), rng.random(total) ** 2),

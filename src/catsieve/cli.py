@@ -78,6 +78,9 @@ _level = click.option(
 )
 
 
+_clamp = click.option("--clamp", is_flag=True, help="Beyond an axis, take the nearest bin.")
+
+
 def _settings(context: object, option: object, pairs: tuple[str, ...]) -> dict[str, Any] | None:
     split = (pair.partition("=") for pair in pairs)
     return {key: int(value) if value.isdecimal() else value for key, _, value in split} or None
@@ -219,7 +222,12 @@ def _tracks(context: object, option: object, texts: tuple[str, ...]) -> dict[str
 @_command
 @click.argument("result")
 @click.argument("catalog", nargs=-1, required=True)
-@click.option("--output", metavar="DIR", required=True, help="The folder for the Parquet files.")
+@click.option(
+    "--output",
+    metavar="DIR",
+    required=True,
+    help="For Parquet files; NAME.root gives a friend tree.",
+)
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy this column too.")
 @click.option(
     "--column",
@@ -238,6 +246,7 @@ def _tracks(context: object, option: object, texts: tuple[str, ...]) -> dict[str
     help="One track's columns. Writes each track, their product, and its average.",
 )
 @click.option("--interpolate", is_flag=True, help="Smooth between the centres of bins.")
+@_clamp
 @click.option(
     "--draw", type=int, metavar="SEED", help="Thin the rows at random, as the survey would."
 )
@@ -258,7 +267,9 @@ def apply(
 @_command
 @click.argument("result")
 @click.argument("file")
-@click.option("--format", help="nc, fits, csv, root or gaiaunlimited.  [default: by FILE's suffix]")
+@click.option(
+    "--format", help="nc, fits, csv, root, json or gaiaunlimited.  [default: by FILE's suffix]"
+)
 @click.option("--subsample", metavar="NAME", help="Which one, if there are several.")
 @click.option(
     "--prior",
@@ -267,6 +278,7 @@ def apply(
 )
 @click.option("--order", type=int, metavar="N", help="A lower HEALPix order.")
 @click.option("--weights", is_flag=True, help="Write the sWeights instead, as a ROOT friend tree.")
+@_clamp
 @_level
 @click.option("--overwrite", is_flag=True, help="Replace FILE.")
 def export(
@@ -277,7 +289,7 @@ def export(
     order: int | None,
     **options: Any,
 ) -> None:
-    """Write a selection function of RESULT as NetCDF, HEALPix FITS, CSV or ROOT; or its weights."""
+    """Write a function of RESULT as NetCDF, FITS, CSV, ROOT or correctionlib; or its weights."""
     from catsieve.app.result import open
 
     if options.pop("weights"):
@@ -285,7 +297,8 @@ def export(
         return
     sf = open(result).subsample(subsample)
     sf = sf if order is None else sf.with_order(order)
-    _say((sf.with_prior(prior) if prior else sf).export(file, **options))
+    sf = sf.with_prior(prior) if prior else sf
+    _say((sf.clamp() if options.pop("clamp") else sf).export(file, **options))
 
 
 _saved_to = click.option(

@@ -24,3 +24,8 @@ def measured(value: float, error: float) -> tuple[str, str]:
     """Return a value and "± error", with two digits of the error."""
     digits = max(1 - math.floor(math.log10(error)), 0)
     return f"{value:.{digits}f}", f"± {error:.{digits}f}"
+
+
+def error_text(error: float) -> str:
+    """Return "± error" with two digits, or a dash if there is none."""
+    return measured(0, error)[1] if error > 0 else "± 0" if error == 0 else "-"

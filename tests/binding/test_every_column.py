@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from astropy.coordinates import SkyCoord
-from astropy.table import Table
+from astropy.table import Table, hstack
 from helpers import PEAK, masses
 from scipy import stats
 
@@ -36,7 +36,7 @@ ANGLES = {
     "hours": ("icrs", "hourangle", "deg"),
     "B1950": ("fk4", "deg", "deg"),
 }
-SOURCES = ["own", "renamed", "joined by id", "joined by position"]
+SOURCES = ["own", "renamed", "joined by id", "joined by position", "a candidate's", "a variation's"]
 
 
 @dataclass
@@ -47,13 +47,23 @@ class Source:
     job: dict
     prefix: str
     folder: Path
+    is_varied: bool = False  # if so, the job has other rows, and its variation has these
 
     def __getitem__(self, name):
         return f"{self.prefix}{name}"
 
     def run(self, **sections):
         job = {"catalog": str(self.catalog), **self.job, **sections}
-        return catsieve.run(job, output=self.folder / "result", workers=0, overwrite=True)
+        if not self.is_varied or "agreement" in job:
+            return catsieve.run(job, output=self.folder / "result", workers=0, overwrite=True)
+        Table.read(job["catalog"])[::-3].write(self.folder / "fewer.fits", overwrite=True)
+        job |= {
+            "catalog": str(self.folder / "fewer.fits"),
+            "variations": {"v": {"catalog": job["catalog"]}},
+        }
+        return catsieve.run(
+            job, output=self.folder / "result", workers=0, overwrite=True
+        ).variations["v"]
 
     def successes(self, condition):
         selection = {"subsamples": {"s": condition}, "prior": "uniform"}
@@ -61,6 +71,8 @@ class Source:
 
     def another_catalog(self, rows):
         path = self.folder / "another.fits"
+        if "candidates" in self.job and rows.stop:
+            rows = slice(rows.stop // 2)
         Table.read(self.catalog)[rows].write(path, overwrite=True)
         return path
 
@@ -83,6 +95,15 @@ def make(kind, angles, folder):
         table.write(catalog)
         columns = {name: f"old_{name}" for name in NAMES} if kind == "renamed" else {}
         return Source(catalog, {"columns": columns}, "", folder)
+
+    if kind == "a candidate's":
+        legs = [table[leg::2] for leg in range(2)]
+        hstack(legs, table_names=["1", "2"]).write(catalog)
+        candidates = [{name: f"{name}_{leg}" for name in NAMES} for leg in (1, 2)]
+        return Source(catalog, {"candidates": candidates}, "", folder)
+    if kind == "a variation's":
+        table.write(catalog)
+        return Source(catalog, {}, "", folder, is_varied=True)
 
     table["id"] = np.arange(ROWS)
     table[np.random.default_rng(1).permutation(ROWS)].write(folder / "table.fits")

@@ -10,6 +10,7 @@ import healpy
 import numpy as np
 import pandas as pd
 import pytest
+import uproot
 import xarray
 from astropy.coordinates import SkyCoord
 from click.testing import CliRunner
@@ -38,6 +39,7 @@ class Case:
     can_be_summed: bool = True
     has_posterior: bool = False
     draws_within: float = 0.03  # of the stated error
+    syst: np.ndarray | None = None
 
     @property
     def axes(self):
@@ -98,7 +100,38 @@ def kinds(tmp_path_factory):
     learnt_variance = (
         learnt_mean * (1 - learnt_mean) / (stored["alpha"] + stored["beta"] + 1).to_numpy()
     )
+
+    def run(name, table, **keys):
+        selection = {"sky": {"order": 0}, "axes": {"g": {"edges": EDGES}}, "prior": "uniform"}
+        job = {"columns": {"g": "mag"}, "selection": selection | {"subsamples": {"s": "a"}}}
+        table.to_parquet(folder / f"{name}.parquet")
+        job |= keys | {"catalog": str(folder / f"{name}.parquet")}
+        return catsieve.run(job, output=folder / name, workers=0).subsample()
+
+    # Both candidates are alike, so the second adds nothing but its count.
+    twice = run("twice", rows(1), candidates=[{"leg": 0}, {"leg": 1}])
+    n = np.bincount(rows(1)["cell"])
+    twice_mean = (2 * np.bincount(rows(1)["cell"], rows(1)["a"]) + 1) / (2 * n + 2)
+    variations = {"cut": {"where": "b"}, "heavy": {"where": "w > 1.5"}}
+    varied = [run(f"varied{seed}", rows(seed), variations=variations) for seed in (1, 2)]
+    means = np.array(
+        [[beta(rows(seed).query(cut))[0] for cut in ("w > 0", "b", "w > 1.5")] for seed in (1, 2)]
+    )
+
+    def syst(means):
+        return np.linalg.norm(means[1:] - means[0], axis=0)
+
     cases = {
+        "of candidates": Case(
+            twice, twice_mean, twice_mean * (1 - twice_mean) / (n + 2), has_posterior=True
+        ),
+        "varied": Case(varied[0], mean, variance, has_posterior=True, syst=syst(means[0])),
+        "ratio of varied": Case(
+            varied[0].ratio(varied[1]),
+            *combined((mean, variance), beta(rows(2)), -1),
+            is_probability=False,
+            syst=syst(means[0] / means[1]),
+        ),
         "counted": Case(one, mean, variance, has_posterior=True),
         "learnt": Case(learnt, learnt_mean, learnt_variance, has_posterior=True, draws_within=0.25),
         "map": Case(maps[0], *weighted(rows(1))),
@@ -130,6 +163,9 @@ def kinds(tmp_path_factory):
 
 
 KINDS = [
+    "of candidates",
+    "varied",
+    "ratio of varied",
     "counted",
     "learnt",
     "map",
@@ -153,6 +189,10 @@ def assert_estimates(sf, case):
     np.testing.assert_allclose(found["mean"], case.mean, rtol=1e-9)
     np.testing.assert_allclose(found["variance"], case.variance, rtol=1e-9)
     np.testing.assert_allclose((found["high"] - found["low"]) / 2, case.variance**0.5, rtol=0.1)
+    if case.syst is None:
+        assert "syst" not in found
+    else:
+        np.testing.assert_allclose(found["syst"], case.syst, atol=1e-12)
 
 
 def command(*words):
@@ -220,8 +260,22 @@ def test_apply(case, tmp_path):
     rows = pd.read_parquet(catsieve.apply(case.sf, mock, tmp_path / "p", workers=0).path)
     np.testing.assert_allclose(rows[f"{case.sf.name}_p"], case.mean)
     assert (f"{case.sf.name}_weight" in rows) == case.is_probability
+    catsieve.apply(case.sf, mock, tmp_path / "ref.root", workers=0)
+    with uproot.open(tmp_path / "ref.root") as file:
+        np.testing.assert_allclose(file["catsieve"][f"{case.sf.name}_p"].array(), case.mean)
     with pytest.raises(JobError, match="folder of Parquet files"):
-        catsieve.apply(case.sf, mock, tmp_path / "ref.root", workers=0)
+        catsieve.apply(case.sf, mock, tmp_path / "ref.fits", workers=0)
+    if case.syst is not None:
+        np.testing.assert_allclose(rows[f"{case.sf.name}_syst"], case.syst)
+
+
+def test_clamping(case, tmp_path):
+    if not case.has_callable:
+        far = {case.axis: 100 * (G - 1)}
+        assert np.isnan(case.sf.query(COORDS, **far)).all()
+        np.testing.assert_allclose(case.sf.clamp().query(COORDS, **far), case.mean)
+        saved = catsieve.open(case.sf.clamp().save(tmp_path / "saved")).subsample()
+        np.testing.assert_allclose(saved.query(COORDS, **far), case.mean)
 
 
 def test_tracks(case, tmp_path):

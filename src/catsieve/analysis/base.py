@@ -15,6 +15,7 @@ from catsieve.arrays import Floats
 from catsieve.binding.binder import Binder, condition
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
+from catsieve.engine.checkpoints import Memo
 from catsieve.engine.engine import Engine
 from catsieve.engine.reduction import Reduction, Totals
 from catsieve.errors import quoted
@@ -51,6 +52,7 @@ class Binding:
     columns: Mapping[str, str]  # the job's, which another catalog inherits
     earlier: Findings  # the `Work` of the sections before this one
     sections: Mapping[str, Section]  # all of the job's
+    variation: str = ""  # its name, if the job is one
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Run:
     warnings: list[str]  # to add to
     earlier: Findings  # to add to
     expressions: Sequence[Expression | None]  # all that it evaluates, on any catalog
+
+    @property
+    def memo(self) -> Memo:
+        return replace(self.engine.checkpoints.memo, staging=self.staging)
 
 
 @dataclass(frozen=True)
@@ -132,6 +138,7 @@ class Stored(Generic[S, R]):
     inputs: Inputs
     definitions: Definitions  # the job's
     part_of: Callable[["Analysis[Any, Any]"], "Stored[Any, Any]"]  # another analysis' part
+    variations: Mapping[str, "Stored[Any, Any] | None"]  # its part of each; None if that failed
     shows_all: bool = False  # whether the summary is to have the details too
 
 
@@ -146,6 +153,7 @@ class Application:
     where: str | None  # in place of the job's
     level: float
     interpolate: bool
+    clamp: bool
     draw: int | None  # the seed
 
     def binder(self, job: Definitions) -> Binder:
@@ -183,6 +191,11 @@ class Annotator(ABC):
     @property
     @abstractmethod
     def expressions(self) -> Sequence[Expression | None]: ...
+
+    @property
+    def labels(self) -> Mapping[str, Sequence[str]]:
+        """The values that each of its columns of text can have."""
+        return {}
 
     @property
     def suppliers(self) -> Sequence[Supplier[Any]]:

@@ -1,7 +1,10 @@
 """`apply`: a stored result's values for each row of any catalog."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from catsieve.analysis.base import Findings, Run
@@ -23,8 +26,9 @@ from catsieve.join.joins import files_of, prepare
 from catsieve.prior.beta import ONE_SIGMA
 from catsieve.spec.base import listed
 from catsieve.storage.folder import PathLike
+from catsieve.storage.friend import refuse_unwritable, write_friend
 from catsieve.storage.record import Average
-from catsieve.storage.staging import Staging
+from catsieve.storage.staging import Staging, replacing
 
 
 def apply(
@@ -39,6 +43,7 @@ def apply(
     read: Mapping[str, Any] | None = None,
     level: float = ONE_SIGMA,
     interpolate: bool = False,
+    clamp: bool = False,
     draw: int | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -55,7 +60,7 @@ def apply(
     Args:
         result: A result, its folder, or any function.
         catalog: As for `run`. It needs only the columns that the values depend on.
-        output: The folder to write.
+        output: The folder to write. A name that ends in `.root` gives a friend tree instead.
         keep: Columns to copy beside the values.
         columns: Expressions for names that the job uses and this catalog lacks.
         where: A condition that replaces the job's. Rows that fail it get no values.
@@ -64,6 +69,7 @@ def apply(
         read: The settings of a job's `read` section.
         level: The probability within each interval.
         interpolate: Whether to smooth the probabilities between the centres of bins.
+        clamp: Whether a row beyond an axis takes the value of the nearest bin.
         draw: A seed, with which `<subsample>_drawn` is true for each row with its probability.
         overwrite: Whether to compute again, and replace earlier output.
         workers, client, scheduler, cluster, memory_limit, wait, dashboard, progress: As for `run`.
@@ -92,6 +98,7 @@ def apply(
         where,
         checked_level(level),
         interpolate,
+        clamp,
         draw,
     )
     bound = Bound(opened, request, source.catalog)
@@ -112,9 +119,27 @@ def apply(
     )
     settings = content and ["apply", content, asdict(request), read]
     files = files_of(bound.tables)
-    return write_table(
-        output, source, settings, annotate, placement, overwrite=overwrite, further_files=files
+    write = partial(
+        write_table,
+        source=source,
+        settings=settings,
+        work=annotate,
+        placement=placement,
+        further_files=files,
     )
+    target = Path(output).expanduser()
+    if target.suffix.lower() != ".root" or target.is_dir():
+        return write(output, overwrite=overwrite)
+    refuse_unwritable([kept.field for kept in bound.kept.values()])
+    if any(os.path.realpath(file.path) == os.path.realpath(target) for file in source.files):
+        raise JobError(f"{target} is one of the catalog's files. Choose another output.")
+    with replacing(target, overwrite=overwrite) as draft:
+        written = write(draft.with_name("rows"), overwrite=True)
+        names = [*(name for own in bound.annotators for name in own.names), *bound.kept]
+        labels = {name: known for own in bound.annotators for name, known in own.labels.items()}
+        advice = write_friend(written.path, draft, "catsieve", names, overwrite=True, labels=labels)
+    record = written.record.model_copy(update={"notes": [*written.record.notes, advice]})
+    return WrittenTable(target.resolve(), record, [target.name], computed=True)
 
 
 def _checked(tracks: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, str]]:

@@ -20,7 +20,7 @@ from catsieve.selection import rebind
 from catsieve.selection.spec import SkySection
 from catsieve.spec.base import STORED
 from catsieve.spec.document import Document
-from catsieve.storage.parts import ORIGIN
+from catsieve.storage.parts import CANDIDATE, ORIGIN
 from catsieve.storage.record import Definitions
 
 
@@ -32,6 +32,7 @@ class Request:
     where: str | None
     level: float
     interpolate: bool
+    clamp: bool
     draw: int | None
 
 
@@ -52,6 +53,7 @@ class Bound:
             request.where,
             request.level,
             request.interpolate,
+            request.clamp,
             request.draw,
         )
         jobs: list[Definitions]
@@ -73,20 +75,23 @@ class Bound:
                 f"two sections of the job would both write {quoted(twice)}. "
                 "Rename a subsample or a component, and run the job again."
             )
-        self.kept = application.binder(jobs[0]).kept(request.keep, (), [*ORIGIN, *names])
+        self.kept = application.binder(jobs[0]).kept(request.keep, (), [*ORIGIN, CANDIDATE, *names])
         used = annotation_expressions(self.annotators, self.kept)
         self.tables = [table for joins in self._joins.values() for table in joins.used_in(used)]
         self._refuse_other_units(used, jobs)
         self.expressions = [*used, *(own for table in self.tables for own in table.own_expressions)]
 
     def _binder(self, job: Definitions, given: Mapping[str, str]) -> Binder:
-        key = repr([job.columns, job.join, job.sky, given])
+        key = repr([job.columns, job.join, job.sky, job.candidates, given])
         if key not in self._binders:
             binder = Binder(Document.of({}, "--column"), self.catalog, {})
             # A table is not joined if the user supplies any of its columns.
             supplied = {name.casefold().partition(".")[0] for name in given if "." in name}
             inherited = {name: text for name, text in job.columns.items() if name not in given}
             self._joins_of(job).offer(binder, {**given, **inherited}, but=supplied)
+            binder.inherit_candidates(
+                [{n: text for n, text in own.items() if n not in given} for own in job.candidates]
+            )
             binder.define(given)
             binder.scope.hint = "To supply it from another, add --column NAME=EXPRESSION."
             binder.document = Document.of({}, f"the job of {self.result.path}")

@@ -2,15 +2,19 @@
 
 import math
 from functools import cache
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, create_model
 
 from catsieve.analysis.base import Analysis
 from catsieve.app.analyses import ANALYSES
+from catsieve.errors import quoted
 from catsieve.fit.spec import is_function
-from catsieve.spec.base import Section, Sql, Texts, problem
+from catsieve.spec.base import Name, Section, Sql, Texts, problem
+from catsieve.spec.document import Document
 from catsieve.spec.read import ReadSection
+
+MAX_CANDIDATES = 100
 
 
 class Job(Section):
@@ -18,8 +22,12 @@ class Job(Section):
 
     catalog: Texts = ()
     read: ReadSection | None = None
+    candidates: (
+        Annotated[list[dict[str, Sql]], Field(min_length=2, max_length=MAX_CANDIDATES)] | None
+    ) = None
     columns: dict[str, Sql] = Field(default_factory=dict)
     where: Sql | None = None
+    variations: dict[Name, dict[str, Any]] | None = None
     output: str | None = None
 
     @property
@@ -36,6 +44,14 @@ class Job(Section):
         if all(analysis.gives_columns for analysis in self.analyses):
             *others, last = (f"`{a.name}`" for a in ANALYSES if not a.gives_columns)
             raise problem(f"a job needs {', '.join(others)} or {last}.")
+        for at, candidate in enumerate(self.candidates or ()):
+            if self.candidates and (odd := candidate.keys() ^ self.candidates[0].keys()):
+                message = (
+                    f"all must define the same names, but only some have {quoted(sorted(odd))}."
+                )
+                raise problem(message, "candidates", at)
+        if len({name.casefold() for name in self.variations or ()}) < len(self.variations or ()):
+            raise problem("two names differ only in letter case.", "variations")
         for analysis in self.analyses:
             analysis.check(self.sections[analysis.name], self.sections)
 
@@ -58,6 +74,13 @@ def job_type() -> type[Job]:
         analysis.name: (analysis.section_type | None, None) for analysis in ANALYSES
     }
     return create_model("Job", __base__=Job, __doc__="A job for catsieve.", **sections)
+
+
+def completed_job(document: Document) -> Job:
+    """Return a document's job, with whatever it takes from other results."""
+    job = document.validate(job_type())
+    completed = {a.name: a.completed(job.sections[a.name], document) for a in job.analyses}
+    return job.model_copy(update=completed)
 
 
 def _strict(value: Any) -> Any:

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from catsieve.analysis.base import Binding, Findings, Work
 from catsieve.app.analyses import ANALYSES
-from catsieve.app.job import Job, job_type
+from catsieve.app.job import Job, completed_job
+from catsieve.app.variations import Variation, variations_of
 from catsieve.binding.binder import Binder
 from catsieve.catalog import memory
 from catsieve.catalog.catalog import Catalog, describe_files
@@ -16,6 +17,7 @@ from catsieve.catalog.chunks import Chunk
 from catsieve.catalog.files import File, absolute
 from catsieve.catalog.find import find
 from catsieve.errors import CatsieveError, JobError
+from catsieve.expression.candidates import for_each_candidate
 from catsieve.expression.tree import columns_of
 from catsieve.spec.document import Document, JobLike
 from catsieve.spec.read import ReadSection, read_section
@@ -81,6 +83,15 @@ class Input:
         return Inputs() if self.in_memory else Inputs.of(self.catalog)
 
 
+@dataclass(frozen=True)
+class BoundJob:
+    """A job or one of its variations, on its catalog."""
+
+    job: Job
+    catalog: Catalog
+    works: Mapping[str, Work[Any]]  # by the name of each analysis
+
+
 @dataclass(frozen=True, repr=False)
 class Plan:
     """What a job would do. Print it to read it."""
@@ -88,8 +99,13 @@ class Plan:
     document: Document
     job: Job
     input: Input
-    works: Mapping[str, Work[Any]]  # by the name of each analysis
+    variations: Mapping[str, Variation]
+    bound: Mapping[str, BoundJob]  # by the name of each variation. The job's own is ""
     output: Folder | None
+
+    @property
+    def works(self) -> list[Work[Any]]:
+        return [work for own in self.bound.values() for work in own.works.values()]
 
     @property
     def catalog(self) -> Catalog:
@@ -99,31 +115,50 @@ class Plan:
     def files(self) -> list[File]:
         """Every file that the result depends on."""
         own = self.input.unopened or self.catalog.dependencies
-        return [*own, *(file for work in self.works.values() for file in work.files)]
+        others = {bound.catalog for bound in self.bound.values()} - {self.catalog}
+        elsewhere = sorted(
+            (file for other in others for file in other.dependencies), key=lambda file: file.name
+        )
+        return [*own, *elsewhere, *(file for work in self.works for file in work.files)]
 
     def on(self, catalog: Catalog) -> Self:
         """Return the plan for its whole catalog, once that has been opened."""
         given = replace(self.input, catalog=catalog, unopened=())
-        return replace(self, input=given, works=bind(self.document, self.job, catalog))
+        return replace(
+            self, input=given, bound=bind(self.document, self.job, self.variations, catalog)
+        )
 
     @property
     def fingerprint(self) -> str | None:
         """What tells that a stored result is up to date; None for a table in memory."""
         if self.input.in_memory:
             return None
-        tables = [work.tables for work in self.works.values() if work.tables is not None]
+        tables = [work.tables for work in self.bound[""].works.values() if work.tables is not None]
         merged = {name: points for table in tables for name, points in table.items()}
-        unplaced = {"catalog": None, "output": None, "tables": merged if tables else None}
+        unplaced: dict[str, object] = {
+            "catalog": None,
+            "output": None,
+            "tables": merged if tables else None,
+        }
+        for name in self.variations:
+            varied = self.bound[name]
+            unplaced[f"in {name}"] = [
+                varied.job.to_json(),
+                *(w.tables for w in varied.works.values()),
+            ]
         return fingerprint(self.job.to_json() | unplaced, self.files)
 
     @property
     def columns(self) -> list[str]:
         """The catalog's columns that the job reads."""
-        return columns_of(used for work in self.works.values() for used in work.expressions)
+        here = (own for own in self.bound.values() if own.catalog is self.catalog)
+        return columns_of(
+            used for own in here for work in own.works.values() for used in work.expressions
+        )
 
     def __repr__(self) -> str:
         catalog = self.catalog
-        works = self.works.values()
+        works = self.bound[""].works.values()
         rows = f"{'' if catalog.counted else '~'}{plural(catalog.rows, 'row')}"
         files = plural(len(catalog.files), "file")
         chunks = plural(len(catalog.chunks), "chunk")
@@ -135,7 +170,13 @@ class Plan:
                 f"  {rows} in {files}, as {chunks}",
                 f"  Columns read: {', '.join(self.columns) or 'none'}",
                 *([f"  Where: {self.job.where}"] if self.job.where else []),
+                *(
+                    [f"  Candidates in each row: {len(self.job.candidates)}"]
+                    if self.job.candidates
+                    else []
+                ),
                 *(line for work in works for line in work.describe()),
+                *([f"Variations: {', '.join(self.variations)}"] if self.variations else []),
                 f"Passes over the catalog: {scans}{more}",
                 f"Output: {self.output.path if self.output else 'not given'}",
             ]
@@ -147,9 +188,8 @@ def make_plan(
 ) -> Plan:
     """Bind a job to its own catalog, or to the paths or the table given in its place."""
     document = Document.of(source)
-    job = document.validate(job_type())
-    completed = {a.name: a.completed(job.sections[a.name], document) for a in job.analyses}
-    job = job.model_copy(update=completed)
+    job = completed_job(document)
+    variations = variations_of(document, job)
     if output is None and job.output:
         output = absolute(job.output, document.folder)
     folder = None if output is None else Folder(output)
@@ -159,31 +199,61 @@ def make_plan(
         given = Input.open(Document.of({}), catalog, job.read, lazily=lazily)
     job = job.model_copy(update={"catalog": given.patterns, "output": folder and str(folder.path)})
     try:
-        works = bind(document, job, given.catalog)
+        bound = bind(document, job, variations, given.catalog)
     except CatsieveError:
         if not (given.unopened or given.catalog.is_guessed):
             raise
         # What was left unread may fix the fault, or explain it.
         given = replace(given, catalog=Catalog.open(given.files, job.read), unopened=())
-        works = bind(document, job, given.catalog)
-    plan = Plan(document, job, given, works, folder)
+        bound = bind(document, job, variations, given.catalog)
+    plan = Plan(document, job, given, variations, bound, folder)
     if folder:
         folder.refuse_inputs(plan.files)
     return plan
 
 
-def bind(document: Document, job: Job, catalog: Catalog) -> dict[str, Work[Any]]:
+def bind(
+    document: Document, job: Job, variations: Mapping[str, Variation], catalog: Catalog
+) -> dict[str, BoundJob]:
+    """Bind a job, under the name "", and each of its variations."""
     binder = Binder(document, catalog, {})
-    binding = Binding(binder, None, job.columns, Findings(), job.sections)
+    bound = {"": BoundJob(job, catalog, _works(binder, job, ""))}
+    for name, variation in variations.items():
+        own = variation.job
+        is_elsewhere = variation.document.content.get("catalog") is not document.content.get(
+            "catalog"
+        )
+        other = Binder(variation.document, catalog, {})
+        other.found = binder.found
+        if is_elsewhere or (own.read != job.read and job.catalog):
+            patterns = own.catalog if is_elsewhere else job.catalog
+            other = Binder(variation.document, other.find(patterns, own.read, ("catalog",)), {})
+            other.found = binder.found
+        # A table that is joined as in the job is matched only once.
+        if binder.tables and own.sections.get("join") == job.sections.get("join"):
+            other.tables = binder.tables
+            binder.tables.offer(other, own.columns)
+        bound[name] = BoundJob(own, other.catalog, _works(other, own, name))
+    return bound
+
+
+def _works(binder: Binder, job: Job, variation: str) -> dict[str, Work[Any]]:
+    binding = Binding(binder, None, job.columns, Findings(), job.sections, variation)
     works = {}
     for analysis in (analysis for analysis in job.analyses if analysis.gives_columns):
-        works[analysis.name] = analysis.bind(job.sections[analysis.name], binding)
+        if binder.tables is None:
+            works[analysis.name] = analysis.bind(job.sections[analysis.name], binding)
+    binder.define_candidates(job.candidates or ())
     binder.define(job.columns)
-    binding = replace(binding, where=binder.where(job.where, ("where",)))
+    where = binder.where(job.where, ("where",))
+    if job.candidates:
+        where = for_each_candidate(where, len(job.candidates))
+    binding = replace(binding, where=where)
     for analysis in (analysis for analysis in ANALYSES if not analysis.gives_columns):
-        if analysis.name in job.sections or analysis.is_called_for(binding.earlier):
+        is_called_for = not variation and analysis.is_called_for(binding.earlier)
+        if analysis.name in job.sections or is_called_for:
             section = job.sections.get(analysis.name, analysis.unasked)
             works[analysis.name] = analysis.bind(section, binding)
             binding.earlier.add(works[analysis.name])
-    catalog.refuse_empty()
+    binder.catalog.refuse_empty()
     return works

@@ -5,6 +5,17 @@ from pydantic import ConfigDict, Field, JsonValue
 from catsieve.storage.record import Average, Inputs, PassRecord, Record
 
 
+class VariationRecord(Record):
+    """Beside these keys it has one for each analysis, unless it failed."""
+
+    model_config = ConfigDict(extra="allow")
+
+    job: dict[str, JsonValue]
+    warnings: list[str]
+    failure: str | None
+    inputs: Inputs | None  # None if they are the job's
+
+
 class ResultRecord(Record):
     """`result.json`. Beside these keys it has one for each analysis, with that one's record."""
 
@@ -16,6 +27,7 @@ class ResultRecord(Record):
     units: dict[str, str]  # of the catalog's columns that the job read, by their folded names
     inputs: Inputs
     passes: list[PassRecord] = Field(default_factory=list)
+    variations: dict[str, VariationRecord] = Field(default_factory=dict)
 
 
 class TableRecord(Record):

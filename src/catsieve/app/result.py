@@ -14,7 +14,7 @@ from catsieve.analysis.base import Analysis, R, S, Stored
 from catsieve.app.analyses import ANALYSES
 from catsieve.app.job import Job, job_type
 from catsieve.app.migrations import migrated
-from catsieve.app.record import ResultRecord
+from catsieve.app.record import ResultRecord, VariationRecord
 from catsieve.catalog.files import reading
 from catsieve.checks.agreement import AgreementAnalysis
 from catsieve.checks.independence import IndependenceAnalysis
@@ -30,9 +30,10 @@ from catsieve.functions.export.fits import Archive
 from catsieve.functions.learnt import LearntPrior
 from catsieve.functions.selection_function import SelectionFunction
 from catsieve.functions.stored import Reader, reader_of
-from catsieve.selection.analysis import no_subsample
+from catsieve.selection.analysis import cell_table, no_subsample
 from catsieve.storage.folder import RECORD, Folder, PathLike
 from catsieve.storage.record import Definitions, Manifest, PassRecord
+from catsieve.storage.staging import variation_folder
 from catsieve.sweights.analysis import SWeightsAnalysis
 from catsieve.sweights.result import SWeights
 from catsieve.sweights.stored import StoredFit
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ESTIMATORS = {kind.kind: kind for kind in (FixedPrior, LearntPrior, NoPrior, Tabulated, Weighted)}
+_AS_IN_THE_JOB = ("catsieve_format", "versions", "units", "join")  # for a variation
 _TITLES = {
     "probability": "Selection function",
     "efficiency": "Efficiency map",
@@ -75,7 +77,29 @@ class StoredResult:
             weights = " Its sWeights are Parquet files, in weights/." if has_weights else ""
             raise JobError(f"{self.path} has no `{analysis.name}` section.{weights}")
         record = self._folder.parse(analysis.record_type, self.content.get(analysis.name))
-        return Stored(section, record, self.path, self.record.inputs, self.definitions, self.part)
+        varied = {
+            name: own.part(analysis) if own else None
+            for name, own in self.variations.items()
+            if own is None or (analysis.name in own.job.sections and ran)
+        }
+        return Stored(
+            section, record, self.path, self.record.inputs, self.definitions, self.part, varied
+        )
+
+    @cached_property
+    def variations(self) -> "dict[str, StoredResult | None]":
+        """None for one that failed."""
+        return {
+            name: None if own.failure else self._variation(name, own)
+            for name, own in self.record.variations.items()
+        }
+
+    def _variation(self, name: str, record: VariationRecord) -> "StoredResult":
+        content = {key: self.content.get(key) for key in _AS_IN_THE_JOB if key in self.content}
+        content |= record.model_dump() | {
+            "inputs": (record.inputs or self.record.inputs).model_dump()
+        }
+        return StoredResult(Folder(self.path / variation_folder(name)), content)
 
     @cached_property
     def definitions(self) -> Definitions:
@@ -90,6 +114,7 @@ class StoredResult:
                 joins[name] = table | {"catalog": paths}
         sky = job.get("selection", {}).get("sky")
         return Definitions(
+            candidates=self.job.candidates or [],
             columns=self.job.columns,
             join=joins,
             where=self.job.where,
@@ -101,6 +126,15 @@ class StoredResult:
 class _Subsamples(dict[str, SelectionFunction]):
     def __missing__(self, name: str) -> SelectionFunction:
         raise no_subsample(name, self)
+
+
+class _Variations(dict[str, "Result"]):
+    failures: Mapping[str, str | None]
+
+    def __missing__(self, name: str) -> "Result":
+        if failure := self.failures.get(name):
+            raise UnknownNameError(f'the variation "{name}" failed: {failure}')
+        raise UnknownNameError(f'there is no variation "{name}". {suggestion(str(name), self)}')
 
 
 class Result:
@@ -143,6 +177,14 @@ class Result:
     def sweights(self) -> SWeights:
         """The fit and its weights."""
         return SWeights(StoredFit.of(self.stored.part(SWeightsAnalysis())))
+
+    @cached_property
+    def variations(self) -> Mapping[str, "Result"]:
+        """The result of each variation, by name. They have no stored weights."""
+        stored = self.stored
+        found = _Variations({name: Result(own) for name, own in stored.variations.items() if own})
+        found.failures = {name: own.failure for name, own in stored.record.variations.items()}
+        return found
 
     @property
     def agreement(self) -> "pd.DataFrame":
@@ -209,6 +251,7 @@ class Result:
         blocks = [
             [f"WARNING: {warning}" for warning in self.warnings],
             *(own.summary(replace(stored.part(own), shows_all=all)) for own in analyses),
+            _remarks_on(stored.record.variations, self.warnings),
             _time_table(stored.record.passes) if all else [],
             [f"Catalog: {stored.record.inputs}", f"Result: {self.path}"],
         ]
@@ -219,6 +262,16 @@ class Result:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(self.summary())}</pre>"
+
+
+def _remarks_on(variations: Mapping[str, VariationRecord], known: Sequence[str]) -> list[str]:
+    remarks = [
+        f"  {name}: {warning}"
+        for name, own in variations.items()
+        for warning in own.warnings
+        if warning not in known
+    ]
+    return ["Warnings of the variations", *remarks] if remarks else []
 
 
 def _time_table(passes: Sequence[PassRecord]) -> list[str]:
@@ -260,11 +313,14 @@ class LoneFunction(Result):
         if function.footprint:
             area = function.footprint.runs("icrs").sky_share * SKY_DEGREES
             lines.append(f"  Footprint: {area:,.5g} square degrees")
+        lines += cell_table({function.name: function})
         for at, factor in enumerate(saved.factors_of(function)):
             own = factor.function
             verb = "Times" if factor.power > 0 else "Divided by"
             lines += ["", f"{verb} {own.name}" if at else own.name, f"  {own.grid}"]
             lines.append(f"  Estimates: {own.estimator}")
+            if own.variation_names:
+                lines.append(f"  Variations: {', '.join(own.variation_names)}")
             if own.counts:
                 lines.append(f"  Rows: {own.counts}")
             if own.recipe:

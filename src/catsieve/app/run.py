@@ -1,18 +1,17 @@
 """`check` and `run`."""
 
 import platform
-from collections.abc import Sequence
 from functools import cache, partial
 from importlib import metadata
 from typing import Any
 
-from catsieve.analysis.base import Findings, FirstScan, Run, Work
 from catsieve.app import result
 from catsieve.app.copying import copied
 from catsieve.app.plan import Plan, bind, make_plan
 from catsieve.app.producing import produce
-from catsieve.app.record import ResultRecord
+from catsieve.app.record import ResultRecord, VariationRecord
 from catsieve.app.result import Result
+from catsieve.app.together import run_together
 from catsieve.app.workers import ready
 from catsieve.catalog.catalog import Catalog, describe_files
 from catsieve.engine.engine import Engine
@@ -20,6 +19,7 @@ from catsieve.engine.launch.placement import Cluster, Placement, Scheduler
 from catsieve.errors import JobError, WrongGuessError
 from catsieve.spec.document import JobLike
 from catsieve.storage.folder import PathLike
+from catsieve.storage.record import Inputs
 from catsieve.storage.staging import Staging, writing
 from catsieve.version import VERSION
 
@@ -111,7 +111,7 @@ def execute(plan: Plan, placement: Placement, *, overwrite: bool) -> tuple[Resul
     """Return the plan's result, and whether it had to be computed."""
     if plan.output is None:
         raise JobError("the job needs `output`, the folder for its result; or pass --output.")
-    if placement.nursery and any(work.uses_compiled_loops for work in plan.works.values()):
+    if placement.nursery and any(work.uses_compiled_loops for work in plan.works):
         placement.nursery.load_kernels()
     try:
         computed = produce(
@@ -146,10 +146,8 @@ def _opened(plan: Plan, engine: Engine) -> Plan:
 
 
 def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
-    """Start each analysis in turn, make the one scan that they share, and let each finish."""
     plan = _opened(plan, engine) if plan.input.unopened else plan
     catalog = plan.catalog
-    works = plan.works
     # An attempt that guessed would throw away the checkpoints of an earlier one that did not.
     if not catalog.is_guessed:
         with writing(staging.not_guessed):
@@ -157,38 +155,39 @@ def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
     elif staging.not_guessed.exists():
         raise WrongGuessError(catalog.root)
     engine.checkpoints.depend_on(catalog.is_guessed)  # which decides the chunks
+    bound = plan.bound
     if plan.input.in_memory:
         catalog = copied(plan.input.table, plan.columns, engine, staging)
-        works = bind(plan.document, plan.job, catalog)
-    if any(work.scans_before or work.may_scan_more for work in works.values()):
+        bound = bind(plan.document, plan.job, plan.variations, catalog)
+    if any(work.scans_before or work.may_scan_more for work in plan.works):
         engine.keep_columns(catalog.chunks, plan.columns)
-    used = [each for work in works.values() for each in (*work.expressions, *work.elsewhere)]
-    run = Run(engine, staging, catalog, catalog.warnings[:10], Findings(), used)
-    givers = [analysis.name for analysis in plan.job.analyses if analysis.gives_columns]
-    started = {name: works[name].start(run) for name in givers}
-    _scan_ahead(engine, [scan for work in works.values() for scan in work.first_scans(run)])
-    started |= {name: work.start(run) for name, work in works.items() if name not in givers}
-    reductions = [reduction for pending in started.values() for reduction in pending.reductions]
-    own_titles = [work.scan_title for work in works.values() if work.scan_title != Work.scan_title]
-    title = own_titles[0] if own_titles else Work.scan_title
-    totals = engine.scan(title, reductions, catalog.chunks)
-    records = {name: pending.finish(totals).model_dump() for name, pending in started.items()}
+
+    outcomes = run_together(bound, engine, staging)
+    own = outcomes.pop("")
+    warnings = catalog.warnings[:10] + own.warnings
+    variations = {}
+    for name, outcome in outcomes.items():
+        variations[name] = VariationRecord(
+            job=bound[name].job.resolved().to_json(),
+            warnings=outcome.warnings,
+            failure=outcome.failure,
+            inputs=None if bound[name].catalog is catalog else Inputs.of(bound[name].catalog),
+            **outcome.records,
+        )
+        if outcome.failure:
+            warnings.append(
+                f'the variation "{name}" failed, so `syst` has no value: {outcome.failure}'
+            )
     return ResultRecord(
         job=plan.job.resolved().to_json(),
-        warnings=run.warnings,
+        warnings=warnings,
         versions=_versions(),
         units={name.casefold(): unit for name in plan.columns if (unit := catalog.unit(name))},
         inputs=plan.input.record(),
         passes=engine.passes,
-        **records,
+        variations=variations,
+        **own.records,
     )
-
-
-def _scan_ahead(engine: Engine, scans: Sequence[FirstScan]) -> None:
-    """Make one pass over each catalog. The engine keeps the sums for when they are asked for."""
-    for catalog in {id(scan.catalog): scan.catalog for scan in scans}.values():
-        reductions = [scan.reduction for scan in scans if scan.catalog is catalog]
-        engine.scan("Binning", reductions, catalog.chunks)
 
 
 @cache

@@ -14,7 +14,8 @@ from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.extent import extent
 from catsieve.catalog.source import UNREADABLE, fact, field
 from catsieve.catalog.units import conflict
-from catsieve.errors import JobError
+from catsieve.errors import JobError, quoted
+from catsieve.expression.candidates import ByCandidate
 from catsieve.expression.lists import Within
 from catsieve.expression.scope import Absent, Scope
 from catsieve.expression.tree import (
@@ -67,7 +68,8 @@ class Binder:
             catalog.columns, catalog.sources[0].hint, partial(in_degrees, self.source)
         )
         self.tables: Tables | None = None
-        self.joined: dict[Expression, ColumnSource] = {}
+        self.joined: dict[Expression, ColumnSource] = {}  # and those that candidates choose among
+        self.candidates: Sequence[Mapping[str, str]] = ()
         self.defined: list[str] = []
         self.found: dict[str, Catalog] = {}  # the other catalogs, so that each is opened once
         self.define(columns)
@@ -118,6 +120,36 @@ class Binder:
         for name, text in columns.items():
             self.scope.define(name, self.expression(text, ("columns", name)))
 
+    def define_candidates(self, candidates: Sequence[Mapping[str, str]]) -> None:
+        """Define each name at once, so that one candidate's `pt1` is not another's definition."""
+        self.candidates = candidates
+        names = candidates[0] if candidates else {}
+        for name, expression in {name: self._by_candidate(name) for name in names}.items():
+            self.scope.define(name, expression)
+            self.defined.append(name)
+
+    def inherit_candidates(self, candidates: Sequence[Mapping[str, str]]) -> None:
+        """Define those of a job's candidates' names for which another catalog has the columns."""
+        names = candidates[0] if candidates else {}
+        known = [name for name in names if all(self.knows(own[name]) for own in candidates)]
+        self.define_candidates([{name: own[name] for name in known} for own in candidates])
+
+    def _by_candidate(self, name: str) -> Expression:
+        options = [
+            self.expression(own[name], ("candidates", at, name))
+            for at, own in enumerate(self.candidates)
+        ]
+        sources = [source for option in options if (source := self.source(option))]
+        for other in sources[1:]:
+            if conflict(sources[0].unit, other.unit) or sources[0].frame != other.frame:
+                place = self.document.place("candidates", len(options) - 1, name)
+                names = quoted([sources[0].name, other.name])
+                raise JobError(f"{place}: {names} differ in their unit or frame.")
+        expression = ByCandidate(options)
+        if len(sources) == len(options):
+            self.joined[expression] = sources[0]
+        return expression
+
     def define_if_possible(self, columns: Mapping[str, str]) -> None:
         """Define a job's columns on another catalog, which need not have them all."""
         for name, text in columns.items():
@@ -151,10 +183,11 @@ class Binder:
         return self.found[key]
 
     def on(self, catalog: Catalog, columns: Mapping[str, str]) -> "Binder":
-        """Return a binder for another catalog, which inherits the job's joins and `columns`."""
+        """Return a binder for another catalog, with the job's joins, candidates and columns."""
         other = Binder(self.document, catalog, {})
         if self.tables:
             self.tables.offer(other, columns)
+        other.inherit_candidates(self.candidates)
         other.define_if_possible(columns)
         return other
 

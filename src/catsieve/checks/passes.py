@@ -8,6 +8,7 @@ import numpy as np
 from catsieve.arrays import Floats, Ints
 from catsieve.checks.distances import KeyBins, to_keys
 from catsieve.engine.reduction import Partial, Reduction, Summation, Tally
+from catsieve.expression.candidates import events_of, multiplicities
 from catsieve.expression.tree import Expression, Rows
 from catsieve.sweights.loadings import Loadings
 from catsieve.sweights.observable import Observable
@@ -57,6 +58,8 @@ class Distribution(Summation[Distributions]):
         rows = rows.where(self.side.where)
         weights = rows.weights(self.side.weight)
         squares = weights**2 / np.fmax(rows.weights(self.side.count), 1)
+        if (events := events_of(rows)) is not None:
+            squares *= multiplicities(events)  # as if an event's candidates had one value
         for (name, edges), bins in zip(self.edges.items(), sums.variables, strict=True):
             x = rows.floats(self.side.variables[name])
             usable = ~np.isnan(x) & ~np.isnan(weights)
@@ -162,6 +165,11 @@ class _Drawing:
             times = self._random.binomial(selected.repeats.astype(int), min(self._draw.share, 1))
             drawn = np.repeat(np.arange(len(times)), times)
             u = u / np.maximum(selected.repeats, 1)
+        if selected.events is not None:
+            # The tests take their rows for independent, so each event gives one at the most.
+            chosen = self._random.integers(rows.candidates, size=rows.length // rows.candidates)
+            numbers = np.flatnonzero(selected.used)[drawn] % rows.candidates
+            drawn = drawn[numbers == chosen[selected.events[drawn]]]
         picked = rows.take(np.flatnonzero(selected.used)[drawn])
         parts = np.zeros(len(drawn)) if selected.parts is None else selected.parts[drawn]
         columns = [*np.atleast_2d(selected.x)[:, drawn], u[drawn], parts]

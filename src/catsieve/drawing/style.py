@@ -33,6 +33,13 @@ def plain(text: object, unit: str | None = None) -> str:
     return (" " if label.startswith("_") else "") + label.replace("$", r"\$")
 
 
+def finite_edges(edges: Floats) -> Floats:
+    """Return edges in which a bin that reaches to infinity has a modest width."""
+    finite = edges[np.isfinite(edges)] if np.isfinite(edges).any() else np.zeros(1)
+    margin = np.ptp(finite) / 5 or 1
+    return np.clip(edges, finite[0] - margin, finite[-1] + margin)
+
+
 def lay_out(side: Any, axis: Axis, unit: str | None = None, *, evenly: bool = False) -> Floats:
     """Label one side of a plot, and return the edges to draw. An open bin gets a finite width."""
     side.set_label_text(plain(axis.name, unit))
@@ -44,9 +51,7 @@ def lay_out(side: Any, axis: Axis, unit: str | None = None, *, evenly: bool = Fa
     if evenly and not axis.is_even:
         side.set_ticks(range(len(edges)), [f"{edge:g}".replace("inf", "∞") for edge in edges])
         return np.arange(len(edges), dtype=np.float64)
-    finite = edges[np.isfinite(edges)] if np.isfinite(edges).any() else np.zeros(1)
-    margin = np.ptp(finite) / 5 or 1
-    drawn = np.clip(edges, finite[0] - margin, finite[-1] + margin)
+    drawn = finite_edges(edges)
     if np.isinf(edges).any():
         side.set_ticks(drawn, [f"{edge:g}".replace("inf", "∞") for edge in edges])
     return drawn

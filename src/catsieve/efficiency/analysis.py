@@ -23,6 +23,7 @@ from catsieve.selection.analysis import (
     cell_table,
     count_lines,
     count_table,
+    variation_table,
 )
 from catsieve.selection.columns import WEIGHT_SUMS, stored_names
 from catsieve.selection.run import SelectionWork
@@ -109,6 +110,7 @@ class SelectionAnalysis(CountsAnalysis):
             f"Efficiency map, weighted by {section.weight}",
             *count_table(stored, "efficiency", figures),
             *cell_table(self.functions(stored)),
+            *variation_table(self.functions(stored)),
             "",
             *count_lines(stored),
         ]

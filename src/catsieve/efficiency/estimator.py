@@ -25,6 +25,7 @@ from catsieve.functions.estimators import (
     no_interval,
     status_of,
 )
+from catsieve.functions.pairs import Pairs, pair_sums
 from catsieve.functions.stored import StoredCube, Writer, reader_of
 from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection.columns import WEIGHT_SUMS, stored_names
@@ -50,14 +51,17 @@ class Weighted(Estimator):
             loadings = StoredCube(by_part(grid, layout.parts), read, record.loadings.shards)
             fits.append(FitErrors(loadings, subsample, layout))
         cube = StoredCube(grid, read, record.shards)
-        return cls(cube, stored_names(subsample, weighted=True), fits, record.efficiencies is None)
+        pairs = [Pairs.stored(cube, record.pairs, subsample)] if record.pairs else []
+        names = stored_names(subsample, weighted=True)
+        return cls(cube, names, fits, record.efficiencies is None, pairs=pairs)
 
     def __str__(self) -> str:
         return "sums of weights, with score intervals"
 
     def describe(self, keys: Ints, level: float | None) -> Columns:
         sums = self.sums(keys)
-        from_fits = np.zeros((len(ADDED), len(keys)))
+        # Pairs of candidates add to the same three terms as a fit does.
+        from_fits = pair_sums(self.pairs, keys)
         for fit in self.fits:
             from_fits += list(fit.at(keys, ADDED).values())
         weights = WeightSums(*(sums[name] for name in WEIGHT_SUMS), *from_fits)

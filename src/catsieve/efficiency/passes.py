@@ -74,6 +74,8 @@ class _Weighing(Counting):
                 pairs = zip(self._loadings[subsample], more, strict=True)
                 self._loadings[subsample] = [so_far + new for so_far, new in pairs]
         self.cells.add(keys, amounts)
+        self.count_pairs(rows, keys, successes, weights)
 
     def further_cubes(self) -> dict[str, Cube]:
-        return {fit_errors.FOLDER: fit_errors.as_cube(self._loadings)} if self._loadings else {}
+        own = {fit_errors.FOLDER: fit_errors.as_cube(self._loadings)} if self._loadings else {}
+        return super().further_cubes() | own

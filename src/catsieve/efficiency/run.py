@@ -10,7 +10,7 @@ import numpy as np
 from catsieve.analysis.base import Binding, FirstScan, Pending, Run
 from catsieve.binding.binder import number
 from catsieve.catalog.files import File
-from catsieve.efficiency import fit_errors
+from catsieve.efficiency import fit_errors, from_bins
 from catsieve.efficiency.diagnostics import MapDiagnostics
 from catsieve.efficiency.estimator import Weighted
 from catsieve.efficiency.fitting import MapFit, MapFitter
@@ -19,10 +19,10 @@ from catsieve.efficiency.passes import WeightedCount
 from catsieve.efficiency.record import EfficiencyRecord, LoadingsRecord, MapRecord
 from catsieve.engine.reduction import Totals
 from catsieve.errors import JobError
-from catsieve.expression.tree import Expression
+from catsieve.expression.candidates import candidates_in
+from catsieve.expression.tree import Expression, Supplied
 from catsieve.functions.counted import Counted
 from catsieve.functions.estimators import STATUSES
-from catsieve.functions.stored import ShardRecord
 from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection import shards
 from catsieve.selection.passes import CountSums
@@ -162,10 +162,12 @@ class EfficiencyWork(SelectionWork):
             rows = sum(part.rows for part in own.record.parts.values())
             run.earlier.add(FollowedAxes(own.axis_tests, rows))
         count = WeightedCount(**vars(plain_count), weight=self._weight, weightings=weightings)
+        reductions = [] if self._can_use_bins(fits) else [count]
 
         def finish(totals: Totals) -> MapRecord:
-            counts = self.finish(run, count, totals[count])
-            loadings = self._store_loadings(run, weightings, totals[count]) if weightings else None
+            sums = totals[count] if reductions else self._from_bins(run, fits, weightings)
+            counts = self.finish(run, count, sums)
+            loadings = self._store_loadings(run, weightings, sums)
             fit_records = {name: own.record for name, own in diagnostics.items()}
             record = MapRecord(**dict(counts), loadings=loadings, efficiencies={}, fits=fit_records)
             for name, own in diagnostics.items():
@@ -178,21 +180,37 @@ class EfficiencyWork(SelectionWork):
             }
             return record.model_copy(update={"efficiencies": efficiencies})
 
-        return Pending([count], finish)
+        return Pending(reductions, finish)
 
     def _store_loadings(
         self, run: Run, weightings: Mapping[str, Weighting], sums: CountSums
-    ) -> LoadingsRecord:
+    ) -> LoadingsRecord | None:
         layouts = {name: weighting.influence.layout for name, weighting in weightings.items()}
-        parts = next(iter(layouts.values())).parts
-        run.staging.make(fit_errors.FOLDER)
-        planned = shards.plan(sums.outlines[fit_errors.FOLDER], self.locator.grid, parts)
-        merged = run.engine.each("Merging", partial(_merge_loadings, run.staging), planned)
-        return LoadingsRecord(layouts=layouts, shards=merged)
+        parts = max((layout.parts for layout in layouts.values()), default=1)
+        merged = self.merged(run, sums, fit_errors.FOLDER, parts)
+        return None if merged is None else LoadingsRecord(layouts=layouts, shards=merged)
 
+    def _can_use_bins(self, fits: Mapping[str, MapFit]) -> bool:
+        if not (fits and self._sweights and isinstance(self._weight, Supplied)):
+            return False
+        observable = self._sweights.observable
+        if observable.count or candidates_in(observable.expressions):
+            return False
+        are_conditions = all(isinstance(own, str) for own in self.section.subsamples.values())
+        is_nested = from_bins.is_made_of_parts(self.locator.grid, self._split.grid)
+        return are_conditions and is_nested and all(map(from_bins.are_fine_enough, fits.values()))
 
-def _merge_loadings(staging: Staging, shard: shards.Shard) -> ShardRecord:
-    return shards.merge(staging, fit_errors.FOLDER, shard)[0]
+    def _from_bins(
+        self, run: Run, fits: Mapping[str, MapFit], weightings: Mapping[str, Weighting]
+    ) -> CountSums:
+        cubes = from_bins.cubes(self.locator.grid, fits, weightings)
+        outlines = {
+            folder: [shards.spill(cube, run.staging, folder, 0)] for folder, cube in cubes.items()
+        }
+        totals = {name: sums.sum().item() for name, sums in cubes[shards.FOLDER].sums.items()}
+        first = next(iter(self._moments(run).values()))
+        rows = run.engine.reduce("Binning", first, run.catalog.chunks).counts
+        return CountSums(rows, totals, [], outlines, {name: {} for name in fits})
 
 
 def _efficiency(estimator: Weighted) -> EfficiencyRecord:

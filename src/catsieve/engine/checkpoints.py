@@ -109,7 +109,9 @@ class Memo:
         files: Callable[[_T], Iterable[CheckedFile]],
     ) -> _T:
         """Return what an earlier attempt computed, if its files are whole, or else compute it."""
-        path = self.folder / f"{name}.json"
+        path = (
+            self.folder / f"{name}{self.staging.variation and '-in-'}{self.staging.variation}.json"
+        )
         with suppress(OSError, ValueError, DataError):
             known: _T = _reader(kind).validate_json(path.read_bytes())
             for file in files(known):

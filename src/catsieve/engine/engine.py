@@ -18,7 +18,7 @@ from catsieve.engine.spool import Spool
 from catsieve.engine.subtree import Scanning, Subtree
 from catsieve.engine.tree import reduce_tree, subtrees
 from catsieve.errors import RunError
-from catsieve.expression.tree import Supplier
+from catsieve.expression.tree import Supplier, supply_key
 from catsieve.storage.record import PassRecord
 from catsieve.storage.staging import Staging
 
@@ -78,9 +78,9 @@ class Engine:
     def workers(self) -> int:
         return self._executor.workers
 
-    def provide(self, supplier: Supplier[Any]) -> None:
+    def provide(self, supplier: Supplier[Any], variation: str = "") -> None:
         """Give a supplier's columns to every later reduction that uses them."""
-        self._suppliers |= dict.fromkeys(supplier.names, supplier)
+        self._suppliers |= {supply_key(name, variation): supplier for name in supplier.names}
 
     def keep_columns(self, chunks: Sequence[Chunk], columns: Sequence[str]) -> None:
         """Have the first scan of these chunks copy what later ones need from any slow source."""

@@ -12,8 +12,9 @@ from catsieve.catalog.files import File
 from catsieve.engine.reduction import Reduction
 from catsieve.engine.spool import Spool
 from catsieve.errors import DataError, JobError, RunError
+from catsieve.expression.candidates import as_candidates, candidates_in
 from catsieve.expression.detail import unseen_bits
-from catsieve.expression.tree import Expression, Supplier, columns_of, supplied_in
+from catsieve.expression.tree import Expression, Supplied, Supplier, columns_of, nodes_of
 from catsieve.storage.staging import Staging, writing
 
 # Told how many of the current task's rows are done. The executor sets it.
@@ -26,7 +27,8 @@ class Scan:
     """Reads a chunk once, for any number of reductions, and returns the sums of each."""
 
     reductions: Sequence[Reduction[Any]]
-    suppliers: Mapping[str, Supplier[Any]]  # by the name of each column that they supply
+    candidates: Sequence[int]  # into which each reduction has an event split; 0 for none
+    suppliers: Mapping[str, Supplier[Any]]  # by the key of each column that they supply
     columns: Sequence[str]
     cut: Expression | None
     unseen: Mapping[str, int]  # the lowest bits of some columns, which no reduction sees
@@ -42,13 +44,15 @@ class Scan:
     ) -> Self:
         """Work out from the reductions' expressions what to read, and which suppliers to send."""
         expressions = [used for reduction in reductions for used in reduction.expressions]
-        needed = {name: suppliers[name] for name in sorted(supplied_in(expressions))}
+        keys = {node.signature for node in nodes_of(expressions) if isinstance(node, Supplied)}
+        needed = {key: suppliers[key] for key in sorted(keys)}
+        candidates = [candidates_in(reduction.expressions) for reduction in reductions]
         expressions += [used for supplier in needed.values() for used in supplier.expressions]
         cuts = {reduction.cut and reduction.cut.signature for reduction in reductions}
         shared_cut = reductions[0].cut if len(cuts) == 1 else None
         columns = columns_of(expressions)
         unseen = unseen_bits(expressions)
-        return cls(reductions, needed, columns, shared_cut, unseen, staging)
+        return cls(reductions, candidates, needed, columns, shared_cut, unseen, staging)
 
     def __call__(self, chunk: Chunk, report: Callable[[int], None]) -> list[Any]:
         tallies = [reduction.start(chunk.index) for reduction in self.reductions]
@@ -58,10 +62,13 @@ class Scan:
         if self.spool:
             read = partial(self.spool.batches, chunk)
         for rows in read(self.columns, self.cut):
-            rows.suppliers = self.suppliers
+            forms = {count: as_candidates(rows, count) for count in set(self.candidates) - {0}}
+            forms[0] = rows
+            for form in forms.values():
+                form.suppliers = self.suppliers
             try:
-                for tally in tallies:
-                    tally.add(rows)
+                for tally, count in zip(tallies, self.candidates, strict=True):
+                    tally.add(forms[count])
             except (DataError, JobError) as error:
                 raise DataError(f"{rows.file}: {error}") from error
             done += rows.length

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from catsieve.errors import JobError
+from catsieve.expression.candidates import ByCandidate
 from catsieve.expression.tree import Expression, Rows, TableColumn
 from catsieve.expression.values import NULL, Values, from_arrow
 
@@ -26,7 +27,9 @@ class Within(Expression):
         self.signature = f"{column.signature}{list(path)}{'length' * length}"
 
     @classmethod
-    def of(cls, outer: Expression, *steps: Step, length: bool = False) -> "Within":
+    def of(cls, outer: Expression, *steps: Step, length: bool = False) -> Expression:
+        if isinstance(outer, ByCandidate):
+            return ByCandidate([cls.of(option, *steps, length=length) for option in outer.options])
         if isinstance(outer, Within) and not outer._length:
             return cls(outer._column, [*outer._steps, *steps], length=length)
         if not isinstance(outer, TableColumn):

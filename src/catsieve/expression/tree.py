@@ -70,18 +70,23 @@ class Column(TableColumn):
 class Supplied(Expression):
     """A column of floats that no file holds, such as an sWeight. A `Supplier` computes it."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, variation: str = "") -> None:
         self.name = name
-        self.signature = f"<{name}>"
+        self.signature = supply_key(name, variation)
 
     def evaluate(self, rows: "Rows") -> Values:
-        if rows.parent is not None:
+        if rows.parent is not None and not rows.candidates:
             return rows.parent.value(self).take(rows.picked)
         if not rows.length:  # a job's expressions are tried on no rows, before anything is fitted
             return Values(np.empty(0))
-        if self.name not in rows.suppliers:
+        if self.signature not in rows.suppliers:
             raise LookupError(f'nothing supplies the column "{self.name}".')
-        return Values(rows.supplied_by(rows.suppliers[self.name]).column(self.name))
+        return Values(rows.supplied_by(rows.suppliers[self.signature]).column(self.name))
+
+
+def supply_key(name: str, variation: str) -> str:
+    """Each variation of a job has its own supplier of a column."""
+    return f"<{name}{variation and ' in '}{variation}>"
 
 
 class SuppliedBatch(Protocol):
@@ -212,7 +217,8 @@ class Rows:
     start: int = 0  # the first row's number in its file
     parent: "Rows | None" = None  # set on a subset, with the parent's rows that were `picked`
     picked: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    suppliers: Mapping[str, Supplier[Any]] = field(default_factory=dict)  # by the column's name
+    suppliers: Mapping[str, Supplier[Any]] = field(default_factory=dict)  # by each `supply_key`
+    candidates: int = 0  # set on the rows that the parent's events give, to how many each does
     _supplied: dict[int, Any] = field(default_factory=dict)
     _values: dict[Expression, Values] = field(default_factory=dict)
 

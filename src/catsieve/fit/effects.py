@@ -36,7 +36,7 @@ _OF_A_TREND = 0.3
 _OF_A_BIN = 0.1
 
 _OF_THE_MEAN = 3.0  # its τ, which is not learnt
-_ENOUGH = 40  # a yield over its error, at which a part's e has a further spread of 1
+_ENOUGH = 30  # a yield over its error, at which a part's e has a further spread of 1
 _NONE = 1e-4  # a τ that leaves no freedom
 _DEGREE = 3  # of a trend
 _MOST_BINS = 24  # of an axis whose bins each get an effect. Beyond that, e takes their place

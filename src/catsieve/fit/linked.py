@@ -12,7 +12,6 @@ import numpy as np
 
 from catsieve.arrays import Floats
 from catsieve.cube.grid import Grid
-from catsieve.fit.algebra import pseudo_inverse
 from catsieve.fit.binned_fit import Sample
 from catsieve.fit.curvature import Curvature
 from catsieve.fit.effects import OF_THE_SIDE, SIDE_COLUMN, Difference, Effects, Solution
@@ -31,7 +30,8 @@ _NEGLIGIBLE = 0.1  # a gain with which a fit that stops early still counts as co
 _LONGEST_STEP = 0.7  # in any t
 _DAMPINGS = (0, 0.3, 3, 30, 300, 3e3, 3e5)  # tried in turn, until a step goes downhill
 _GAUSSIAN = 0.12  # the error of a width's side effect, below which its posterior is taken as such
-_SIDE_EFFECTS = np.arange(-1.2, 2.5, 0.2)
+_SIDE_EFFECTS = np.arange(-1.2, 2.1, 0.2)  # a width is from a third to seven times the other
+_CLEAR = 5  # errors of a yield
 _IMPROBABLE = 8  # in the logarithm of the posterior
 _NUDGE = 1e-4  # of t
 
@@ -167,8 +167,11 @@ class _Fitting:
         parameter, value = effects.held
         moved = state.effects.copy()
         t = state.t.copy()
-        t[effects.sides == 0, parameter] += value - moved[parameter, SIDE_COLUMN]
-        moved[parameter, 0] += (value - moved[parameter, SIDE_COLUMN]) / 2
+        # The side with the smaller peak gives way.
+        side = np.argmin(self._yields_by_side(effects, state, parameter)[0])
+        change = (value - moved[parameter, SIDE_COLUMN]) * (-1 if side else 1)
+        t[effects.sides == side, parameter] += change
+        moved[parameter, 0] += change / 2
         moved[parameter, SIDE_COLUMN] = value
         after = self._moved(state, t, moved)
         for _ in range(rounds):
@@ -177,14 +180,38 @@ class _Fitting:
             after = self.downhill(effects, after, self.information(after)) or after
         return after
 
-    def _log_evidence(self, effects: Effects, state: _State) -> float:
-        """Return ln L with the yields and all that is not held integrated out, after Laplace."""
+    def _yields_by_side(self, effects: Effects, state: _State, width: int) -> tuple[Floats, Floats]:
+        """Return the total yield of a width's component on each side, and its error."""
+        by_part = [
+            part.yield_with(own, width)
+            for part, own in zip(self.parts, state.parabolas, strict=True)
+        ]
+        totals, variances = np.transpose(by_part) @ np.eye(2)[effects.sides]
+        return totals, np.sqrt(variances)
+
+    def _log_evidence(self, effects: Effects, state: _State, width: int) -> float:
+        """Return ln L, with the peak's other parameters and its yield on each side integrated out.
+
+        The yields have flat priors above 0. The other components are only at their best: where
+        there is no peak, their freedom would make the widest one win.
+        """
+        from scipy.special import log_ndtr
+
         information = self.information(state)
         solution = self.solve(effects, state, information)
-        of_shapes = np.linalg.slogdet(solution.own)[1].sum() + np.linalg.slogdet(solution.shared)[1]
-        of_yields = sum(np.linalg.slogdet(own.on_yields)[1] for own in state.parabolas)
+        is_of_peak = np.zeros(solution.effects.shape, np.bool_)
+        is_of_peak[self.parts[-1].siblings(width)] = True
+        of_peak = np.linalg.slogdet(solution.shared[np.ix_(*[is_of_peak.ravel()] * 2)])[1] / 2
+        totals, errors = self._yields_by_side(effects, state, width)
+        of_yields = np.sum(np.log(errors) + log_ndtr(totals / errors))
         cost = state.cost(effects) - self.gain(effects, state, information)
-        return float((of_shapes - of_yields) / 2 - cost)
+        return float(of_peak + of_yields - cost)
+
+    def is_skewed(self, effects: Effects, state: _State, solution: Solution, width: int) -> bool:
+        """Say whether a width's side effect is too poorly known to have a Gaussian posterior."""
+        totals, errors = self._yields_by_side(effects, state, width)
+        is_faint = np.any(totals < _CLEAR * errors)
+        return bool(is_faint or effects.side_variance(solution, width) > _GAUSSIAN**2)
 
     def averaged(self, effects: Effects, state: _State, width: int) -> tuple[_State, float]:
         """Return the state at the posterior mean of a width's side effect, and its variance.
@@ -203,7 +230,9 @@ class _Fitting:
                 if (found := self.held(holding, last, 2)) is None:
                     break
                 last = states[at] = found
-                logs[at] = self._log_evidence(holding, found) - np.log1p((value / OF_THE_SIDE) ** 2)
+                logs[at] = self._log_evidence(holding, found, width) - np.log1p(
+                    (value / OF_THE_SIDE) ** 2
+                )
                 if logs[at] < logs.max() - _IMPROBABLE:
                     break
         chances = np.exp(logs - logs.max())
@@ -225,7 +254,7 @@ class _Fitting:
             slopes = parabola.slopes
             by_t = np.vstack([parabola.following, np.diag(slopes[count:])])
             own[at, used, used] = by_t @ solution.own[at][np.ix_(*[part.places] * 2)] @ by_t.T
-            own[at, :count, :count] += pseudo_inverse(parabola.on_yields)
+            own[at, :count, :count] += parabola.yield_covariance
             coupling[at, used] = by_t @ in_t[at][np.ix_(part.places, is_used)]
             _, stiffness = part.likelihood.model.constraints
             of_rows[at, used, used] = parabola.information / slopes / slopes[:, None]
@@ -260,15 +289,15 @@ def fit_linked(
         if (state := fitting.state(np.zeros((len(parts), len(names))), nothing, yields)) is None:
             return None
         effects, state, has_converged = fitting.maximised(effects, state)
-        information = fitting.information(state)
-        differences = list(effects.tests(information, fitting.pulls(state, information)))
-        solution = fitting.solve(effects, state, information)
+        solution = fitting.solve(effects, state, fitting.information(state))
         widths = [names.index(name) for name in linking.widths if on_both_sides[names.index(name)]]
-        if widths and effects.side_variance(solution, widths[0]) > _GAUSSIAN**2:
+        if widths and fitting.is_skewed(effects, state, solution, widths[0]):
             state, variance = fitting.averaged(effects, state, widths[0])
             solution = fitting.solve(effects, state, fitting.information(state))
             solution = effects.with_side_variance(solution, widths[0], variance)
         curvature = fitting.curvature(effects, state, solution)
+        information = fitting.information(state)
+        differences = list(effects.tests(information, fitting.pulls(state, information)))
     free = [parabola.free for parabola in state.parabolas]
     maximum = Maximum(list(samples), list(samples.values()), free, curvature)
     return LinkedFit(maximum, differences, has_converged)

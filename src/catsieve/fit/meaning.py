@@ -1,6 +1,6 @@
 """The signs that a fit which converged still means nothing."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from catsieve.fit.model import Free, Model
 from catsieve.fit.moments import SIDES
 from catsieve.fit.shapes.base import PeakPlace
 
-_SIGNIFICANT = 4  # errors of its yield, for a peak that was free to go anywhere
+_SIGNIFICANT = 4  # σ, for a peak that was free to go anywhere
 _WIDEST = 1 / 3  # of the range; a uniform density has 0.29
 _ENTANGLED = 10  # times the error that a yield would have if the shapes were known
 
@@ -28,7 +28,12 @@ def unresolved(mixture: Mixture, values: Floats) -> list[str]:
 
 
 def warnings_of(
-    model: Model, values: Floats, errors: Floats, known_shapes: Floats, shared: Collection[str]
+    model: Model,
+    values: Floats,
+    errors: Floats,
+    known_shapes: Floats,
+    shared: Collection[str],
+    significance: Callable[[str], float],
 ) -> Iterator[str]:
     """Yield warnings. `known_shapes` has the errors of the yields with the shapes held fixed."""
     mixture = model.mixture
@@ -56,12 +61,15 @@ def warnings_of(
         elif isinstance(position, Free) and not position.is_constrained:
             roaming |= set() if f"{peak.owner}.mean" in shared else {component}
     for at, name in enumerate(names):
-        is_clear = errors[at] == 0 or values[at] > _SIGNIFICANT * errors[at]
-        if name in roaming and len(names) > 1 and not is_clear:
+        # A peak that is far beyond its error needs no second fit.
+        if name not in roaming or len(names) == 1 or values[at] > 2 * _SIGNIFICANT * errors[at]:
+            continue
+        if (sigmas := significance(name)) < _SIGNIFICANT:
             measured = _measured(values[at], errors[at])
             yield (
-                f'the free peak "{name}" is not significant ({measured}), so it may sit on a '
-                "fluctuation. Fix its mean and its width, or in a split make them `shared`."
+                f'the free peak "{name}" is not significant ({measured}; {sigmas:.1f}σ by the '
+                "likelihood ratio), so it may sit on a fluctuation. Fix its mean and its width, "
+                "or in a split make them `shared`."
             )
     inflation = np.nan_to_num(errors[: len(names)] / known_shapes)
     if inflation[at := int(np.argmax(inflation))] > _ENTANGLED:

@@ -29,9 +29,18 @@ class Parabola:
         return self.information[: self.yields, : self.yields]
 
     @cached_property
+    def yield_covariance(self) -> Floats:
+        """At these shapes."""
+        return pseudo_inverse(self.on_yields)
+
+    @property
+    def yield_variances(self) -> Floats:
+        return np.diag(self.yield_covariance)
+
+    @cached_property
     def following(self) -> Floats:
         """How the best yields follow t."""
-        return -pseudo_inverse(self.on_yields) @ self.information[: self.yields, self.yields :]
+        return -self.yield_covariance @ self.information[: self.yields, self.yields :]
 
     @cached_property
     def profiled(self) -> Floats:
@@ -45,13 +54,27 @@ class LinkedPart:
     likelihood: Likelihood
     places: Ints  # of its free shape parameters, among those of all parts
 
+    @cached_property
+    def _owners(self) -> list[int]:
+        """The component of each free shape parameter."""
+        components = self.likelihood.components
+        shapes = self.likelihood.parameters[len(components) :]
+        return [components.index(parameter.component) for parameter in shapes]
+
     def significances(self, parabola: Parabola) -> Floats:
         """Return a yield over its error, for the component of each free shape parameter."""
-        count = parabola.yields
-        errors = np.sqrt(np.abs(np.diag(pseudo_inverse(parabola.on_yields))))
-        components = self.likelihood.components
-        owners = [components.index(own.component) for own in self.likelihood.parameters[count:]]
-        return (np.maximum(parabola.free[:count], 0) / np.maximum(errors, 1e-300))[owners]
+        errors = np.sqrt(np.maximum(parabola.yield_variances, 1e-300))
+        return (np.maximum(parabola.free[: parabola.yields], 0) / errors)[self._owners]
+
+    def siblings(self, parameter: int) -> Ints:
+        """Return the parameters that belong to the same component as one."""
+        owners = np.array(self._owners)
+        return self.places[owners == owners[self.places == parameter]]
+
+    def yield_with(self, parabola: Parabola, parameter: int) -> tuple[float, float]:
+        """Return the yield and its variance, of the component that has one of the parameters."""
+        owner = self._owners[self.places.tolist().index(parameter)]
+        return parabola.free[owner], parabola.yield_variances[owner]
 
     def parabola(self, shapes: Floats, slopes: Floats, yields: Floats) -> Parabola | None:
         """Return None where the shapes give a row no density."""

@@ -23,7 +23,9 @@ _VALUES_AT_ONCE = 1 << 22
 class AverageSums:
     """Sums over rows, which add up from one batch to the next."""
 
-    totals: Floats  # the rows with a value, those without, Σ w, Σ w p, and Σ w p in each draw
+    # The rows with a value, those without, Σ w, and Σ w p: as it is, by draw, and by variation.
+    totals: Floats
+    draws: int
 
     @classmethod
     def of(cls, function: Function, points: Points, weights: Floats, draws: int | None) -> Self:
@@ -40,14 +42,22 @@ class AverageSums:
             values = function.draw(distinct.take(part), Noise.seeded(0, draws))
             drawn += np.einsum("g,gd->d", weights[part], values)
         weighted = np.sum(weights[groups] * means[groups])
-        return cls(np.append([is_used.sum(), (~is_used).sum(), weights.sum(), weighted], drawn))
+        varied = [
+            np.sum(weights[groups] * other.mean(distinct)[groups]) if other else np.nan
+            for other in map(function.varied, function.variation_names)
+        ]
+        first = [is_used.sum(), (~is_used).sum(), weights.sum(), weighted]
+        return cls(np.concatenate([first, drawn, varied]), draws)
 
     def average(self) -> Average:
         rows, left_out, weight, weighted = self.totals[:4]
         if not weight > 0:
             return Average(math.nan, math.nan, int(rows), int(left_out))
-        error = np.nanstd(self.totals[4:], ddof=1) / weight
-        return Average(float(weighted / weight), float(error), int(rows), int(left_out))
+        drawn, varied = np.split(self.totals[4:], [self.draws])
+        error = float(np.nanstd(drawn, ddof=1) / weight)
+        syst = float(np.linalg.norm(varied - weighted) / weight) if len(varied) else math.nan
+        known_syst = None if math.isnan(syst) else syst
+        return Average(float(weighted / weight), error, int(rows), int(left_out), known_syst)
 
 
 def average(function: Function, points: Points, weights: Floats) -> Average:

@@ -1,7 +1,7 @@
 """What every function offers. Queries, `apply`, exports and figures use nothing else."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,9 +73,37 @@ class Function(ABC):
     def unreachable(self) -> float:
         """The share of the parent that the weights do not bring back, or NaN if it is unknown."""
 
+    @property
     @abstractmethod
-    def describe(self, points: Points, level: float | None, interpolate: bool = False) -> Columns:
+    def variation_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def varied(self, name: str) -> "Function | None":
+        """Return it under a variation: itself if it has no such one, None if that failed."""
+
+    @abstractmethod
+    def estimates(self, points: Points, level: float | None, interpolate: bool) -> Columns:
         """Return n, k, mean, variance, low, high and status. With no level, no interval."""
+
+    def describe(self, points: Points, level: float | None, interpolate: bool = False) -> Columns:
+        """Return the `estimates` and, given a level and any variations, `syst`."""
+        columns = self.estimates(points, level, interpolate)
+        if level is None:
+            return columns
+        return self._with_syst(columns, lambda other: other.mean(points, interpolate))
+
+    def _with_syst(self, columns: Columns, mean_of: Callable[["Function"], Floats]) -> Columns:
+        if not self.variation_names:
+            return columns
+        varied = map(self.varied, self.variation_names)
+        shifts = [
+            (np.nan if other is None else mean_of(other)) - columns["mean"] for other in varied
+        ]
+        return columns | {"syst": np.sqrt(np.sum(np.square(shifts), axis=0))}
+
+    @abstractmethod
+    def clamped(self) -> "Function":
+        """Return the function in which each axis' outer bins go on for ever."""
 
     def mean(self, points: Points, interpolate: bool = False) -> Floats:
         return self.describe(points, None, interpolate)["mean"]

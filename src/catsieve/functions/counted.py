@@ -1,6 +1,6 @@
 """A function that was counted: one subsample's estimates by cell."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -41,6 +41,7 @@ class Counted(Function):
     origins: frozenset[str] = frozenset()  # marks of the files that were counted
     recipe: Recipe | None = None  # None for another program's file
     fits: Fits | None = None  # behind a job's own map from sWeights
+    variations: Mapping[str, "Counted | None"] = field(default_factory=dict)  # None if it failed
 
     @property
     def quantity(self) -> str:
@@ -92,9 +93,38 @@ class Counted(Function):
         if self.footprint:
             is_beyond = self.coverage(np.maximum(keys, 0) // self.grid.bins) == 0
             keys = self._within_footprint(keys, is_beyond)
-        return self.estimator.describe(keys, level)
+        columns = self.estimator.describe(keys, level)
+        if level is None:
+            return columns
+        return self._with_syst(columns, lambda other: other.in_cells(keys, None)["mean"])
 
-    def describe(self, points: Points, level: float | None, interpolate: bool = False) -> Columns:
+    @property
+    def variation_names(self) -> list[str]:
+        return list(self.variations)
+
+    def varied(self, name: str) -> "Counted | None":
+        return self.variations.get(name, self)
+
+    def each_varied(self, change: Callable[["Counted"], "Counted"]) -> "Counted":
+        """Return the function after a change, which each of its variations undergoes too."""
+        variations = {name: own and change(own) for name, own in self.variations.items()}
+        return replace(change(self), variations=variations)
+
+    def each_with(
+        self, other: "Counted", join: Callable[["Counted", "Counted"], "Counted"]
+    ) -> "Counted":
+        """Return two functions joined. Variations of one name go together."""
+        variations = {}
+        for name in {**self.variations, **other.variations}:
+            ours = self.varied(name)
+            theirs = other.varied(name)
+            variations[name] = ours and theirs and replace(join(ours, theirs), variations={})
+        return replace(join(self, other), variations=variations)
+
+    def clamped(self) -> "Counted":
+        return self.each_varied(lambda own: replace(own, grid=regrid.opened(own.grid)))
+
+    def estimates(self, points: Points, level: float | None, interpolate: bool) -> Columns:
         keys = self.keys(points)
         cells, cell_of_point = points.distinct(keys)
         by_cell = self.estimator.describe(cells, level)
@@ -156,24 +186,32 @@ class Counted(Function):
         within = Runs.common([filled, self.footprint.runs(self.grid.sky.frame)])
         return within | Runs.of_pixels(pixels, order)
 
-    def renamed(self, names: Mapping[str, str]) -> Self:
+    def renamed(self, names: Mapping[str, str]) -> "Counted":
+        return self.each_varied(lambda own: own._renamed(names))
+
+    def _renamed(self, names: Mapping[str, str]) -> Self:
         units = {names.get(name, name): unit for name, unit in self.units.items()}
         recipe = self.recipe and self.recipe.renamed(names)
         return replace(self, grid=regrid.renamed(self.grid, names), units=units, recipe=recipe)
 
-    def onto(self, grid: Grid, bins: Sequence[Ints | None]) -> Self:
+    def onto(self, grid: Grid, bins: Sequence[Ints | None]) -> "Counted":
+        return self.each_varied(lambda own: own._onto(grid, bins))
+
+    def _onto(self, grid: Grid, bins: Sequence[Ints | None]) -> Self:
         footprint = self.footprint if grid.sky else None
         estimator = self.estimator.onto(grid, bins)
         return replace(self, grid=grid, estimator=estimator, footprint=footprint)
 
     def prepared(self) -> Self:
         self.estimator.prepare()
+        for varied in filter(None, self.variations.values()):
+            varied.prepared()
         return self
 
-    def plus(self, other: "Counted") -> Self:
+    def plus(self, other: "Counted") -> "Counted":
         """Add the counts of a catalog that shares no row with this one."""
         refuse_unlike(self, other)
-        estimator = self.estimator.plus(other.estimator)
+        self.estimator.plus(other.estimator)  # which refuses two of different kinds
         if self.recipe and other.recipe and self.recipe.definition != other.recipe.definition:
             raise JobError(
                 f'"{self.name}" and "{other.name}" are not defined alike, so their successes do '
@@ -184,6 +222,10 @@ class Counted(Function):
                 "the two read the same file, whose rows may be counted twice. To join two cuts on "
                 "one catalog, run one job with `where: (one cut) OR (the other)`."
             )
+        return self.each_with(other, Counted._plus)
+
+    def _plus(self, other: "Counted") -> Self:
+        estimator = self.estimator.plus(other.estimator)
         recipe = self.recipe or other.recipe
         if self.recipe and other.recipe:
             recipe = self.recipe.widened(other.recipe.where)
@@ -204,7 +246,7 @@ class Counted(Function):
         are_alike = self.recipe.definition == other.recipe.definition
         return not are_alike and self.counts == other.counts
 
-    def given(self, other: "Counted") -> Self:
+    def given(self, other: "Counted") -> "Counted":
         """Return this subsample's share of another of the same parent, which must contain it."""
         assert self.recipe
         assert other.recipe
@@ -214,6 +256,14 @@ class Counted(Function):
                 f'"{self.name}" and "{other.name}" are subsamples of the same rows, so their '
                 "errors are related in a way that is not stored. For the share of one within the "
                 "other, run a job that has the other's condition as its `where`."
+            )
+        return self.each_with(other, Counted._given)
+
+    def _given(self, other: "Counted") -> Self:
+        if self.estimator.pairs:
+            raise JobError(
+                "with candidates, the errors of one subsample within another are not stored. Run "
+                "a job that has the other's condition in its `where`."
             )
         cube = _Conditional(self.estimator, other.estimator)
         return replace(self, estimator=self.estimator.on_cube(cube, within=()), counts=None)

@@ -46,6 +46,16 @@ def as_table(columns: Columns) -> "pd.DataFrame":
     return pd.DataFrame(columns | {"status": np.array(STATUSES, object)[columns["status"]]})
 
 
+def statistical_errors(columns: Columns) -> Floats:
+    """Take columns with a 68% interval, which alone has the error where all rows pass or none."""
+    errors = np.sqrt(columns["variance"])
+    return np.where(errors == 0, columns["high"] - columns["low"], errors)
+
+
+def total_errors(columns: Columns) -> Floats:
+    return np.hypot(statistical_errors(columns), columns.get("syst", 0))
+
+
 def tables(function: Function, level: float) -> Iterator["pd.DataFrame"]:
     """Yield the occupied cells, a part at a time."""
     for cube in function.occupied():
@@ -70,7 +80,7 @@ def columns(
     for first in range(0, cells, _BLOCK):
         rows, offsets = np.divmod(np.arange(first, min(first + _BLOCK, cells)), len(bins))
         keys = pixels[rows] * function.grid.bins + bins.start + offsets
-        block = function.in_cells(keys, level if only in (None, "low", "high") else None)
+        block = function.in_cells(keys, level if only in (None, "low", "high", "syst") else None)
         for name, column in whole.items():
             column[first : first + _BLOCK] = block[name]
     return {name: column.reshape(len(pixels), len(bins)) for name, column in whole.items()}

@@ -20,6 +20,7 @@ from catsieve.cube.sharded import DerivedCube, ShardedCube, Term
 from catsieve.cube.within import Within
 from catsieve.errors import JobError
 from catsieve.functions import regrid
+from catsieve.functions.pairs import Pairs, design_effects
 from catsieve.functions.stored import StoredCube, Writer
 from catsieve.prior import beta
 from catsieve.prior.posteriors import Posteriors
@@ -46,6 +47,7 @@ class Estimator(ABC):
     cube: ShardedCube
     names: dict[str, str]
     within: Sequence[Within | None] = field(default=(), kw_only=True)  # by axis, or empty
+    pairs: Sequence[Pairs] = field(default=(), kw_only=True)  # for each catalog of candidates
 
     kind: ClassVar[str]  # as a saved function names it
     quantity: ClassVar[str] = "probability"  # what a figure calls the estimate
@@ -128,7 +130,8 @@ class Estimator(ABC):
             if within and isinstance(old, Bins) and isinstance(new, Bins):
                 within = within.merged(old, new, new_bins)
             merged.append(within)
-        return self.on_cube(DerivedCube(grid, [self._term(bins)]), merged)
+        coarser = self.on_cube(DerivedCube(grid, [self._term(bins)]), merged)
+        return replace(coarser, pairs=[own.onto(grid, bins) for own in self.pairs])
 
     def plus(self, other: "Estimator") -> Self:
         """Return the estimator of both cubes' sums."""
@@ -136,8 +139,9 @@ class Estimator(ABC):
             raise JobError("the two differ in their prior or weighting. Use `with_prior` on one.")
         bins = regrid.same_bins(self.cube.grid)
         cube = DerivedCube(self.cube.grid, [self._term(bins), other._term(bins)])
-        pairs = zip(self.within, other.within, strict=False)
-        return self.on_cube(cube, [ours and theirs and ours + theirs for ours, theirs in pairs])
+        both = zip(self.within, other.within, strict=False)
+        total = self.on_cube(cube, [ours and theirs and ours + theirs for ours, theirs in both])
+        return replace(total, pairs=[*self.pairs, *other.pairs])
 
     def store(self, write: Writer, folder: str) -> dict[str, Any]:
         """Write what it needs beside the sums, and return the settings that `load` takes."""
@@ -176,11 +180,12 @@ class Bayesian(Estimator):
         return list(self.cube.gather(keys, answer).values())
 
     def posterior(self, keys: Ints) -> tuple[Floats, Floats]:
-        a, b = self._columns(keys, "alpha", "beta")
-        return a, b
+        n, k, a, b = self._columns(keys, "n", "k", "alpha", "beta")
+        widening = design_effects(self.pairs, keys, n, k)
+        return a / widening, b / widening
 
     def mean(self, keys: Ints) -> Floats:
-        return beta.mean(*self.posterior(keys))
+        return beta.mean(*self._columns(keys, "alpha", "beta"))
 
     def weights(self, keys: Ints, *, counted: bool = True) -> Floats:
         return self._columns(keys, "weight" if counted else "new_weight")[0]
@@ -207,6 +212,8 @@ class Bayesian(Estimator):
 
     def describe(self, keys: Ints, level: float | None) -> Columns:
         n, k, a, b = self._columns(keys, "n", "k", "alpha", "beta")
+        if self.pairs:
+            a, b = self.posterior(keys)
         low, high = self._interval(a, b, level) if level else no_interval(keys)
         return {
             "n": n,
@@ -260,12 +267,15 @@ class NoPrior(Bayesian):
         n, k = self._columns(keys, "n", "k")
         trials = np.where(n > 0, n, np.nan)
         rate = k / trials
-        low, high = beta.clopper_pearson(n, k, level) if level else no_interval(keys)
+        widening = design_effects(self.pairs, keys, n, k)
+        low, high = (
+            beta.clopper_pearson(n / widening, k / widening, level) if level else no_interval(keys)
+        )
         return {
             "n": n,
             "k": k,
             "mean": rate,
-            "variance": rate * (1 - rate) / trials,
+            "variance": rate * (1 - rate) * widening / trials,
             "low": low,
             "high": high,
             "status": status_of(keys, n == 0),

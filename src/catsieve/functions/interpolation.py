@@ -102,6 +102,7 @@ class _Course:
     """How the logit runs along one axis, by cell."""
 
     axis: int
+    ends: tuple[float, float]  # of the axis, beyond which a clamped function stays flat
     anchors: Floats
     spreads: Floats
     lower: Floats  # the slope below the anchor
@@ -119,7 +120,7 @@ class _Course:
         return np.nan_to_num(_logit(mean) - _logit(rates)) * self.is_measured
 
     def shifts(self, values: Floats, cells: Ints) -> Floats:
-        away = np.nan_to_num(values - self.anchors[cells], posinf=0, neginf=0)
+        away = np.nan_to_num(np.clip(values, *self.ends) - self.anchors[cells], posinf=0, neginf=0)
         return away * np.where(away < 0, self.lower[cells], self.upper[cells])
 
 
@@ -145,7 +146,13 @@ def _courses(estimator: Estimator, cells: Ints, *, for_weights: bool) -> Iterato
             changes *= np.maximum(1 - noise / (changes**2 + 1e-30), 0)
         lower, upper = _slopes(changes, anchors) * shapes.scales[bins]
         yield _Course(
-            index, anchors[2], np.nan_to_num(shapes.spreads[bins]), lower, upper, within is not None
+            index,
+            (axis.edges[0], axis.edges[-1]),
+            anchors[2],
+            np.nan_to_num(shapes.spreads[bins]),
+            lower,
+            upper,
+            within is not None,
         )
 
 

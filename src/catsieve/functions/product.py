@@ -171,8 +171,26 @@ class Product(Function):
         factors = [_raised(formula(points), formula.power) for formula in self.formulas]
         return np.prod([np.ones(points.length), *factors], axis=0)
 
-    def describe(self, points: Points, level: float | None, interpolate: bool = False) -> Columns:
-        described = [function.describe(points, level, interpolate) for function in self._functions]
+    @property
+    def variation_names(self) -> list[str]:
+        return list(dict.fromkeys(name for own in self._functions for name in own.variation_names))
+
+    def varied(self, name: str) -> "Product | None":
+        factors = [
+            Factor(other, own.power) for own in self.factors if (other := own.function.varied(name))
+        ]
+        return (
+            Product(self.name, factors, self.formulas)
+            if len(factors) == len(self.factors)
+            else None
+        )
+
+    def clamped(self) -> "Product":
+        factors = [replace(own, function=own.function.clamped()) for own in self.factors]
+        return Product(self.name, factors, self.formulas)
+
+    def estimates(self, points: Points, level: float | None, interpolate: bool) -> Columns:
+        described = [function.estimates(points, level, interpolate) for function in self._functions]
         exact = self._exact_part(points)
         powers = [factor.power for factor in self.factors]
         terms = [_raised(own["mean"], power) for own, power in zip(described, powers, strict=True)]

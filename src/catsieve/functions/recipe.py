@@ -8,6 +8,7 @@ from functools import cached_property
 
 from catsieve.catalog.files import is_remote, without_table
 from catsieve.errors import JobError
+from catsieve.expression.candidates import ByCandidate
 from catsieve.expression.parse import parse
 from catsieve.expression.tree import Column, Expression, terms_of
 from catsieve.storage.record import Definitions, Inputs
@@ -24,11 +25,14 @@ class Recipe(Definitions):
     def names(self) -> set[str]:
         """Every word of its definitions, among which are the columns that it uses."""
         texts = [*self.columns, *self.columns.values(), self.where or "", "ra dec"]
+        texts += [word for own in self.candidates for pair in own.items() for word in pair]
         texts += [str(table.get("match") or table.get("column")) for table in self.join.values()]
         return {*self.columns, *self.units, *re.findall(r"[\w.]+", " ".join(texts))}
 
     def describe(self) -> list[str]:
         said = {"Where": self.where, "Subsample": self.subsample, "Weight": self.weight}
+        for at, own in enumerate(self.candidates):
+            said[f"Candidate {at}"] = ", ".join(f"{name} = {text}" for name, text in own.items())
         said |= {f"Column {name}": text for name, text in self.columns.items()}
         return [f"{title}: {text}" for title, text in said.items() if text]
 
@@ -40,6 +44,10 @@ class Recipe(Definitions):
     def _defined(self) -> dict[str, Expression]:
         # A column that only renames another is how two catalogs are brought to the same names.
         defined: dict[str, Expression] = {}
+        for name in self.candidates[0] if self.candidates else ():
+            options = [_meaning(own[name], {}) for own in self.candidates]
+            if not all(isinstance(option, Column) for option in options):
+                defined[name.casefold()] = ByCandidate(options)
         for name, text in self.columns.items():
             expression = _meaning(text, defined)
             if not isinstance(expression, Column):

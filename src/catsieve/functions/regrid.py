@@ -61,6 +61,17 @@ def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
     return Grid(grid.sky, axes)
 
 
+def opened(grid: Grid) -> Grid:
+    """Return the grid whose axes have their outer edges at infinity."""
+    axes = (
+        replace(axis, edges=(-np.inf, *axis.edges[1:-1], np.inf))
+        if isinstance(axis, Bins)
+        else axis
+        for axis in grid.axes
+    )
+    return Grid(grid.sky, tuple(axes))
+
+
 def common(grids: Sequence[Grid]) -> Grid:
     """Return the coarsest grid whose every cell lies within one cell of each.
 

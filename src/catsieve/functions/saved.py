@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
@@ -15,6 +16,7 @@ from catsieve.functions.base import Function
 from catsieve.functions.counted import Counted
 from catsieve.functions.estimators import Estimator
 from catsieve.functions.footprint import footprint_from
+from catsieve.functions.pairs import Pairs
 from catsieve.functions.product import Factor, Product
 from catsieve.functions.recipe import Recipe
 from catsieve.functions.stored import Reader, ShardRecord, StoredCube, Writer, store_cube
@@ -39,6 +41,8 @@ class FactorRecord(Record):
     within: list[Within | None]  # by axis, or empty
     estimator: str  # its kind
     settings: dict[str, JsonValue]  # that kind's own
+    pairs: list[list[ShardRecord]] = Field(default_factory=list)
+    variations: dict[str, "FactorRecord | None"] = Field(default_factory=dict)
 
 
 class FunctionRecord(Record):
@@ -78,7 +82,8 @@ def _digest(factor: Factor) -> object:
         own.footprint and hashlib.blake2b(own.footprint.runs("icrs").bounds.tobytes()).hexdigest()
     )
     recipe = own.recipe and own.recipe.model_dump()
-    return [factor.power, own.identity, repr(own.grid), dict(own.units), recipe, footprint]
+    varied = {name: other and other.identity for name, other in own.variations.items()}
+    return [factor.power, own.identity, repr(own.grid), dict(own.units), recipe, footprint, varied]
 
 
 def store(function: Function, write: Writer) -> SavedRecord:
@@ -119,6 +124,11 @@ def _store(factor: Factor, folder: str, write: Writer) -> FactorRecord:
         within=list(estimator.within),
         estimator=estimator.kind,
         settings=estimator.store(write, folder),
+        pairs=[own.store(write, f"{folder}/pairs-{at}") for at, own in enumerate(estimator.pairs)],
+        variations={
+            name: _store(Factor(own, 1), f"{folder}/variations/{name}", write) if own else None
+            for name, own in function.variations.items()
+        },
     )
 
 
@@ -144,8 +154,20 @@ def _load(record: FactorRecord, read: Reader, kinds: Mapping[str, type[Estimator
     cube = StoredCube(grid, read, record.shards)
     names = {name: name for name in record.sums}
     estimator = kinds[record.estimator].load(cube, names, record.settings, record.within)
+    estimator = replace(estimator, pairs=[Pairs.stored(cube, own, None) for own in record.pairs])
+    varied = {
+        name: _load(own, read, kinds) if own else None for name, own in record.variations.items()
+    }
     footprint = footprint_from(read(record.footprint)) if record.footprint else None
     origins = frozenset(record.origins)
     return Counted(
-        record.name, grid, estimator, record.rows, record.units, footprint, origins, record.recipe
+        record.name,
+        grid,
+        estimator,
+        record.rows,
+        record.units,
+        footprint,
+        origins,
+        record.recipe,
+        variations=varied,
     )

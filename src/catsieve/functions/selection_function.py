@@ -18,6 +18,7 @@ from catsieve.functions import dense, regrid, saved
 from catsieve.functions.average import average
 from catsieve.functions.base import Function
 from catsieve.functions.correction import corrected
+from catsieve.functions.counted import Counted
 from catsieve.functions.counted import counted as as_counted
 from catsieve.functions.fits import Fits
 from catsieve.functions.learnt import under_prior
@@ -131,6 +132,7 @@ class SelectionFunction:
 
         Returns:
             A row for each point: `n`, `k`, `mean`, `variance`, `low`, `high` and `status`.
+            If the job has variations, `syst` is their shifts in quadrature.
 
         >>> sf.estimate(here, g=[1, 9], c=0)[["n", "k", "status"]]
            n  k   status
@@ -154,7 +156,7 @@ class SelectionFunction:
 
         Returns:
             An object with `mean` and `error`. `rows` is how many rows had a value, and `left_out`
-            how many had none.
+            how many had none. `syst` is from any variations.
 
         >>> round(sf.average(here, g=[1, 3], c=0, weights=[3, 1]).mean, 3)
         0.583
@@ -384,11 +386,25 @@ class SelectionFunction:
         >>> float(sf.with_prior("jeffreys").query(here, g=1, c=0))
         0.7
         """
-        function = as_counted(self.function, "a prior")
-        old = function.estimator.plain_counts("a prior")
         choice = Document.of({"prior": prior}, "with_prior").validate(PriorChoice)
-        new = under_prior(old.cube, old.names, choice.prior, old.within)
-        return SelectionFunction(replace(function, estimator=new))
+
+        def changed(function: Counted) -> Counted:
+            old = function.estimator.plain_counts("a prior")
+            new = under_prior(old.cube, old.names, choice.prior, old.within)
+            return replace(function, estimator=replace(new, pairs=old.pairs))
+
+        return SelectionFunction(as_counted(self.function, "a prior").each_varied(changed))
+
+    def clamp(self) -> "SelectionFunction":
+        """Give a point beyond an axis the value of the nearest bin, as experiments do.
+
+        Returns:
+            The same function, whose outer bins go on for ever. Nothing measured it out there.
+
+        >>> sf.clamp().query(here, g=[3, 9], c=0).round(2).tolist()
+        [0.33, 0.33]
+        """
+        return SelectionFunction(self.function.clamped())
 
     def with_order(self, order: int) -> "SelectionFunction":
         """Sum the counts into coarser pixels.
@@ -565,7 +581,8 @@ class SelectionFunction:
 
         Args:
             path: The file.
-            format: "csv", "nc", "fits", "root" or "gaiaunlimited". The default is its suffix.
+            format: "csv", "nc", "fits", "root", "json" or "gaiaunlimited". The default is its
+            suffix.
             overwrite: Whether to replace a file that exists.
             level: The probability between `low` and `high`.
 

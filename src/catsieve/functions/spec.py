@@ -21,6 +21,9 @@ RESERVED_NAMES = (
 )
 
 
+RESERVED_VARIATIONS = ("nominal", "stat", "syst", "up", "down")  # what an export calls its columns
+
+
 class BetaPrior(Section):
     alpha: Positive
     beta: Positive

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from catsieve.arrays import Floats, Ints
+from catsieve.arrays import Floats
 
 ONE_SIGMA = math.erf(1 / math.sqrt(2))
 
@@ -33,10 +33,10 @@ def interval(alpha: Floats, beta: Floats, level: float) -> tuple[Floats, Floats]
     return bounds[0], bounds[1]
 
 
-def clopper_pearson(n: Ints, k: Ints, level: float) -> tuple[Floats, Floats]:
+def clopper_pearson(n: Floats, k: Floats, level: float) -> tuple[Floats, Floats]:
     """Return the exact binomial interval. It covers at least `level`, whatever the true rate."""
     successes: Floats = np.where(n > 0, k, np.nan)
-    failures: Floats = n.astype(np.float64) - successes
-    low, _ = interval(np.maximum(successes, 1), failures + 1, level)
-    _, high = interval(successes + 1, np.maximum(failures, 1), level)
+    failures: Floats = n - successes
+    low, _ = interval(np.maximum(successes, 1e-9), failures + 1, level)
+    _, high = interval(successes + 1, np.maximum(failures, 1e-9), level)
     return np.where(successes == 0, 0, low), np.where(failures == 0, 1, high)

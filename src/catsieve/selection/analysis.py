@@ -1,6 +1,7 @@
 """The `selection` section as an analysis: its functions, summary and part of the report."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import PurePath
 
 import numpy as np
@@ -8,21 +9,23 @@ import numpy as np
 from catsieve.analysis.base import Analysis, Annotator, Application, Binding, Stored
 from catsieve.analysis.page import Page, Verdict
 from catsieve.errors import UnknownNameError, suggestion
+from catsieve.functions.base import Function
 from catsieve.functions.counted import Counted
-from catsieve.functions.estimators import Estimator
+from catsieve.functions.estimators import Columns, Estimator
 from catsieve.functions.fits import Fits
 from catsieve.functions.footprint import footprint_from
 from catsieve.functions.learnt import LearntPrior, under_prior
+from catsieve.functions.pairs import Pairs
 from catsieve.functions.recipe import Recipe, origins_of
 from catsieve.functions.spec import BetaPrior
 from catsieve.functions.stored import StoredCube, reader_of
-from catsieve.prior.beta import ONE_SIGMA, clopper_pearson
+from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection.columns import stored_names, successes_name
 from catsieve.selection.rebind import annotators
 from catsieve.selection.record import IdListRecord, SelectionRecord
 from catsieve.selection.run import SelectionWork
 from catsieve.selection.spec import SelectionSection
-from catsieve.text import aligned, plural
+from catsieve.text import aligned, error_text, plural
 
 _ROWS_TO_VALIDATE = 100
 _CELLS_LISTED = 24
@@ -52,9 +55,12 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
         cube = StoredCube(section.grid(), reader_of(stored.folder), record.shards)
         names = stored_names(subsample, weighted=False)
         within = [record.within.get(subsample, {}).get(axis) for axis in section.axes]
+        pairs = [Pairs.stored(cube, record.pairs, subsample)] if record.pairs else []
         if section.prior == "hierarchical":
-            return LearntPrior(cube, names, record.priors.get(subsample), within=within)
-        return under_prior(cube, names, section.prior, within)
+            return LearntPrior(
+                cube, names, record.priors.get(subsample), within=within, pairs=pairs
+            )
+        return replace(under_prior(cube, names, section.prior, within), pairs=pairs)
 
     def fits(self, stored: StoredSelection, subsample: str) -> Fits | None:
         return None
@@ -66,6 +72,7 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
         footprint = (
             footprint_from(record.footprint.read(stored.folder)) if record.footprint else None
         )
+        varied = {name: own and self.functions(own) for name, own in stored.variations.items()}
         return {
             name: Counted(
                 name,
@@ -77,6 +84,7 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
                 origins,
                 _recipe(stored, name),
                 self.fits(stored, name),
+                {variation: own[name] if own else None for variation, own in varied.items()},
             )
             for name in stored.section.subsamples
         }
@@ -93,7 +101,7 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
             figures = {name: f"{own.unreachable:.1%}" for name, own in record.priors.items()}
         elif prior == "none":
             title = "68% interval"
-            figures = {name: _interval(record, name) for name in stored.section.subsamples}
+            figures = {name: _interval(own) for name, own in self.functions(stored).items()}
         else:
             title = "rows where the prior dominates"
             rows = max(record.rows.used, 1)
@@ -102,6 +110,7 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
             "Selection function",
             *count_table(stored, title, figures),
             *(cell_table(self.functions(stored)) if prior == "none" else ()),
+            *(variation_table(self.functions(stored)) if stored.variations else ()),
             "",
             *count_lines(stored),
             f"  Prior: {words}",
@@ -145,16 +154,35 @@ def _recipe(stored: StoredSelection, subsample: str) -> Recipe:
     )
 
 
-def _interval(record: SelectionRecord, subsample: str) -> str:
-    counts = np.array([[record.rows.used], [record.totals[successes_name(subsample)]]])
-    (low,), (high,) = clopper_pearson(counts[0], counts[1], ONE_SIGMA)
-    return f"[{low:.4f}, {high:.4f}]" if record.rows.used else "-"
+def _as_one_cell(function: Function) -> Columns:
+    return function.only().in_cells(np.zeros(1, np.int64), ONE_SIGMA)
 
 
-def cell_table(functions: Mapping[str, Counted]) -> list[str]:
+def _interval(function: Counted) -> str:
+    whole = _as_one_cell(function)
+    return f"[{whole['low'].item():.4f}, {whole['high'].item():.4f}]" if whole["n"].item() else "-"
+
+
+def variation_table(functions: Mapping[str, Counted]) -> list[str]:
+    """Return how far each variation shifts the estimate of all the cells as one."""
+    names = next(iter(functions.values())).variation_names
+    if not names:
+        return []
+    table = [["variation", *functions], *([name] for name in names), ["syst"]]
+    for function in functions.values():
+        whole = _as_one_cell(function)
+        for row, other in zip(table[1:], map(function.varied, names), strict=False):
+            shift = _as_one_cell(other)["mean"] - whole["mean"] if other else None
+            row.append("failed" if shift is None else f"{shift.item():+.5f}")
+        table[-1].append(error_text(whole["syst"].item()))
+    return ["", *aligned(table)]
+
+
+def cell_table(functions: Mapping[str, Function]) -> list[str]:
     """Return each cell's estimate and 68% interval, if the cells are few."""
     grid = next(iter(functions.values())).grid
-    if grid.sky or not 1 < grid.size <= _CELLS_LISTED:
+    has_callable = next(iter(functions.values())).signature.takes_anything
+    if grid.sky or has_callable or not 1 < grid.size <= _CELLS_LISTED:
         return []
     table = [["cell", *functions], *([grid.describe(cell)] for cell in range(grid.size))]
     for function in functions.values():
@@ -162,6 +190,9 @@ def cell_table(functions: Mapping[str, Counted]) -> list[str]:
         figures = zip(described["mean"], described["low"], described["high"], strict=True)
         for row, (mean, low, high) in zip(table[1:], figures, strict=True):
             row.append("-" if np.isnan(mean) else f"{mean:.4f} [{low:.4f}, {high:.4f}]")
+        if "syst" in described:
+            for row, text in zip(table, ["syst", *map(error_text, described["syst"])], strict=True):
+                row.append(text)
     return ["", *aligned(table)]
 
 

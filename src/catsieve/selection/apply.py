@@ -21,7 +21,7 @@ from catsieve.functions.points import Points
 from catsieve.selection.locator import Locator
 from catsieve.storage.record import Average
 
-_STATUSES = (*STATUSES, "cut")
+ROW_STATUSES = (*STATUSES, "cut")
 _HAS_CELL = [STATUSES.index(status) for status in ("ok", "empty", "unphysical")]
 
 
@@ -34,7 +34,8 @@ class Thinning:
 
     def chances(self, name: str, rows: Rows, points: Points) -> Floats:
         # A row's own values keep apart the files of one name that lie in different folders.
-        marks = np.arange(rows.start, rows.start + rows.length).astype(np.uint64)
+        first = rows.start * max(rows.candidates, 1)
+        marks = np.arange(first, first + rows.length).astype(np.uint64)
         for numbers in points.as_floats():
             marks = marks * np.uint64(0x9E3779B97F4A7C15) + np.nan_to_num(numbers).view(np.uint64)
         noise = Noise.seeded(self.seed, 1).of(ascii([name, self.file_names[rows.file]]))
@@ -53,8 +54,9 @@ class FunctionAnnotator(Annotator):
     average_draws: int = 0  # for the error of each function's average, if that is wanted
 
     def _suffixes(self, function: Function) -> list[str]:
-        suffixes = ["p", "low", "high", "n", "status", "weight", "drawn"]
+        suffixes = ["p", "low", "high", "syst", "n", "status", "weight", "drawn"]
         unwanted = {
+            "syst": not function.variation_names,
             "n": not function.can_be_summed,
             "weight": not function.is_probability,
             "drawn": self.thinning is None,
@@ -65,6 +67,10 @@ class FunctionAnnotator(Annotator):
     def names(self) -> list[str]:
         functions = self.functions.items()
         return [f"{name}_{end}" for name, function in functions for end in self._suffixes(function)]
+
+    @property
+    def labels(self) -> dict[str, Sequence[str]]:
+        return {f"{name}_status": ROW_STATUSES for name in self.functions}
 
     @property
     def expressions(self) -> list[Expression | None]:
@@ -103,13 +109,15 @@ class FunctionAnnotator(Annotator):
         sums = []
         for name, function in self.functions.items():
             described = function.describe(points, self.level, self.interpolate)
-            status = of_all_rows(described["status"], _STATUSES.index("cut"))
+            status = of_all_rows(described["status"], ROW_STATUSES.index("cut"))
             values = {
                 "p": Values(of_all_rows(described["mean"], np.nan)),
                 "low": Values(of_all_rows(described["low"], np.nan)),
                 "high": Values(of_all_rows(described["high"], np.nan)),
                 "n": Values(of_all_rows(described["n"], 0), np.isin(status, _HAS_CELL)),
             }
+            if "syst" in described:
+                values["syst"] = Values(of_all_rows(described["syst"], np.nan))
             if function.is_probability:
                 weights = function.weights(points, counted=True)
                 values["weight"] = Values(of_all_rows(weights, np.nan))
@@ -118,14 +126,14 @@ class FunctionAnnotator(Annotator):
                 chances = np.concatenate([self.thinning.chances(name, *pair) for pair in pairs])
                 values["drawn"] = Values(chances < values["p"].data)
             arrays = {suffix: to_arrow(column, len(status)) for suffix, column in values.items()}
-            arrays["status"] = pa.DictionaryArray.from_arrays(status, list(_STATUSES))
+            arrays["status"] = pa.DictionaryArray.from_arrays(status, list(ROW_STATUSES))
             columns |= {f"{name}_{end}": arrays[end] for end in self._suffixes(function)}
             sums.append(self._sums(function, points, status))
         return Annotations(columns, np.array(sums))
 
     def _sums(self, function: Function, points: Points, status: Ints) -> Floats:
         """Return the rows of each status, and then any sums for the average."""
-        counts = np.bincount(status, minlength=len(_STATUSES)).astype(np.float64)
+        counts = np.bincount(status, minlength=len(ROW_STATUSES)).astype(np.float64)
         if not self.average_draws:
             return counts
         average = AverageSums.of(function, points, np.ones(points.length), self.average_draws)
@@ -133,7 +141,10 @@ class FunctionAnnotator(Annotator):
 
     def averages(self, sums: Floats) -> dict[str, Average]:
         pairs = zip(self.functions, sums, strict=True) if self.average_draws else ()
-        found = {name: AverageSums(own[len(_STATUSES) :]).average() for name, own in pairs}
+        found = {
+            name: AverageSums(own[len(ROW_STATUSES) :], self.average_draws).average()
+            for name, own in pairs
+        }
         return {name: average for name, average in found.items() if average.rows}
 
     def notes(self, sums: Floats) -> list[str]:
@@ -145,7 +156,7 @@ class FunctionAnnotator(Annotator):
                 f"({', '.join(self.absent)}). --where gives another."
             )
         for name, counts in zip(self.functions, sums, strict=True):
-            by_status = zip(counts, _STATUSES, strict=False)
+            by_status = zip(counts, ROW_STATUSES, strict=False)
             notes.append(
                 f"{name}: {', '.join(f'{n:,.0f} {status}' for n, status in by_status if n)}"
             )

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from catsieve.arrays import Bools, Ints
+from catsieve.arrays import Bools, Floats, Ints
 from catsieve.cube.axes import Bins
 from catsieve.cube.codes import MISSING
 from catsieve.cube.sparse import Accumulator, Cube
 from catsieve.cube.within import BinMoments, Within, is_measured
 from catsieve.engine.reduction import Partial, Reduction, Tally
+from catsieve.expression.candidates import candidates_in, events_of, pairs_of
 from catsieve.expression.tree import Expression, Rows
+from catsieve.functions import pairs
 from catsieve.functions.footprint import Footprint
 from catsieve.selection import shards
 from catsieve.selection.columns import successes_name
@@ -86,6 +88,11 @@ class Counting:
         self._matchers = {own.name: own.matcher(count.staging, chunk) for own in count.subsamples}
         self._within: dict[str, dict[str, Within]] = {name: {} for name in self._matchers}
         self.cells = Accumulator(count.sum_types, count.locator.grid.size)
+        self._pairs = None
+        if candidates_in(count.expressions):
+            names = (name for own in count.subsamples for name in pairs.pair_names(own.name))
+            size = pairs.of_pairs(count.locator.grid).size
+            self._pairs = Accumulator(dict.fromkeys(names, np.float64), size)
 
     def add(self, rows: Rows) -> None:
         locator = self._count.locator
@@ -99,6 +106,29 @@ class Counting:
         self._measure(rows, keys, successes)
         # The codes for rows with no cell are counted like cells, which spares a branch.
         self.cells.add(keys, {successes_name(name): own for name, own in successes.items()})
+        self.count_pairs(rows, keys, successes, {})
+
+    def count_pairs(
+        self, rows: Rows, keys: Ints, successes: Mapping[str, Bools], weights: Mapping[str, Floats]
+    ) -> None:
+        """Add the pairs of candidates of one event. A subsample with no `weights` has 1."""
+        if self._pairs is None or (events := events_of(rows)) is None:
+            return
+        bins = self._count.locator.grid.bins
+        first, second = pairs_of(events)
+        is_kept = (keys[first] >= 0) & (keys[first] // bins == keys[second] // bins)
+        first = first[is_kept]
+        second = second[is_kept]
+        amounts: dict[str, Floats] = {}
+        for name, passes in successes.items():
+            product = weights[name][first] * weights[name][second] if weights else 1.0
+            one = passes[first]
+            other = passes[second]
+            kinds = (one & other, ~one & ~other, one & ~other)
+            amounts |= {
+                own: product * kind for own, kind in zip(pairs.pair_names(name), kinds, strict=True)
+            }
+        self._pairs.add(keys[first] * bins + keys[second] % bins, amounts)
 
     def _measure(self, rows: Rows, keys: Ints, successes: Mapping[str, Bools]) -> None:
         """Sum where some of the rows lie within their bins."""
@@ -118,7 +148,7 @@ class Counting:
 
     def further_cubes(self) -> dict[str, Cube]:
         """Return any that are to be stored beside the counts, by folder."""
-        return {}
+        return {pairs.FOLDER: self._pairs.cube()} if self._pairs else {}
 
     def finish(self) -> CountSums:
         staging = self._count.staging

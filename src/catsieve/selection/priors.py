@@ -37,7 +37,7 @@ class Pull:
 def learn_and_store(run: Run, cube: StoredCube, subsample: str) -> _Learnt:
     """Return a subsample's stored prior and its Σ n · mean, if there is enough to learn from."""
     learn = partial(_learn, run, cube, subsample)
-    return run.engine.checkpoints.memo(f"prior-{subsample}", _Learnt, learn, _files)
+    return run.memo(f"prior-{subsample}", _Learnt, learn, _files)
 
 
 def _files(learnt: _Learnt) -> list[CheckedFile]:

@@ -34,6 +34,8 @@ def annotators(
     functions: Mapping[str, Function], application: Application
 ) -> list[FunctionAnnotator]:
     """Take functions that differ only in their subsample."""
+    if application.clamp:
+        functions = {name: function.clamped() for name, function in functions.items()}
     if not application.tracks:
         return [_annotator(functions, application)]
     by_track = {}

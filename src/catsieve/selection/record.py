@@ -24,4 +24,5 @@ class SelectionRecord(Record):
     priors: dict[str, PriorRecord]
     prior_dominates: dict[str, int]  # the rows in cells where a fixed prior does
     within: dict[str, dict[str, Within]] = Field(default_factory=dict)  # by subsample and axis
+    pairs: list[ShardRecord] | None = None  # if the rows are candidates
     footprint: CheckedFile | None = None

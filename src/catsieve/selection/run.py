@@ -8,6 +8,7 @@ from catsieve.analysis.base import Binding, Pending, Run, Work
 from catsieve.catalog.files import File
 from catsieve.engine.checkpoints import Memo
 from catsieve.expression.tree import Expression
+from catsieve.functions import pairs
 from catsieve.functions.spec import prior_shapes
 from catsieve.functions.stored import PriorRecord, ShardRecord, StoredCube, reader_of
 from catsieve.selection import shards
@@ -111,7 +112,7 @@ class SelectionWork(Work[SelectionRecord]):
         fixed = dict.fromkeys(section.subsamples, shapes) if shapes else {}
         run.staging.make(shards.FOLDER)
         outlines = sums.outlines[shards.FOLDER]
-        merge = partial(_merge_once, run.engine.checkpoints.memo, fixed)
+        merge = partial(_merge_once, run.memo, fixed)
         merged = run.engine.each("Merging", merge, shards.plan(outlines, grid))
         entries = [entry for entry, _ in merged]
         pulls = {name: sum((by_name[name] for _, by_name in merged), Pull()) for name in fixed}
@@ -143,7 +144,18 @@ class SelectionWork(Work[SelectionRecord]):
             prior_dominates={name: pull.dominated for name, pull in pulls.items()},
             within=sums.within,
             footprint=footprint,
+            pairs=self.merged(run, sums, pairs.FOLDER, grid.bins),
         )
+
+    def merged(
+        self, run: Run, sums: CountSums, folder: str, keys_in_cell: int
+    ) -> list[ShardRecord] | None:
+        """Store one of the `further_cubes`, if there is such a one."""
+        if folder not in sums.outlines:
+            return None
+        run.staging.make(folder)
+        planned = shards.plan(sums.outlines[folder], self.locator.grid, keys_in_cell)
+        return run.engine.each("Merging", partial(_merge_further, run.staging, folder), planned)
 
     def _warnings(
         self, sums: CountSums, predicted: Mapping[str, float], lists: Mapping[str, IdListRecord]
@@ -170,6 +182,10 @@ class SelectionWork(Work[SelectionRecord]):
 
 
 _Merged = tuple[ShardRecord, dict[str, Pull]]
+
+
+def _merge_further(staging: Staging, folder: str, shard: shards.Shard) -> ShardRecord:
+    return shards.merge(staging, folder, shard)[0]
 
 
 def _merge_once(

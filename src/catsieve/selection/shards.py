@@ -66,7 +66,8 @@ def spill(cube: Cube, staging: Staging, folder: str, chunk: int) -> Outline:
 def plan(outlines: Sequence[Outline], grid: Grid, keys_in_cell: int = 1) -> list[Shard]:
     """Cut the keys into shards of nearly equal work, however crowded parts of the sky are."""
     size = grid.size * keys_in_cell
-    block = grid.block * keys_in_cell
+    # Without a sky, sums over an axis gather all the keys, and so there is one shard.
+    block = (grid.block if grid.sky or keys_in_cell == 1 else grid.bins) * keys_in_cell
     chunks = np.flatnonzero([outline.cells for outline in outlines])
     filled = [outlines[chunk] for chunk in chunks.tolist()]
     if not filled:

@@ -33,6 +33,12 @@ class Document:
     name: str
     folder: Path  # which relative paths start from
     content: Any
+    # Of a variation: the document that it changes, and the keys under which that has the changes.
+    original: "Document | None" = None
+    changes: tuple[str, ...] = ()
+
+    def changed(self, content: Any, keys: tuple[str, ...]) -> "Document":
+        return Document(self.name, self.folder, content, self, keys)
 
     @classmethod
     def of(cls, source: JobLike, name: str = "the job") -> "Document":
@@ -68,6 +74,8 @@ class Document:
 
     def place(self, *keys: str | int, named: bool = False) -> str:
         """Return "job.yaml, line 9" for the deepest of `keys` that the document has."""
+        if self.original:
+            return self._place_in(self.original, keys)
         node = self.content
         line = None
         path = []
@@ -84,6 +92,14 @@ class Document:
             node = node[key]
         parts = [self.name, line and f"line {line}", (named or not line) and ".".join(path)]
         return ", ".join(part for part in parts if isinstance(part, str) and part)
+
+    def _place_in(self, original: "Document", keys: tuple[str | int, ...]) -> str:
+        changed = original.place(*self.changes, *keys, named=True)
+        if changed != original.place(*self.changes, *keys[:1], named=True) or len(keys) < 2:
+            return changed
+        if keys[0] == "columns" or not original.content.get(keys[0]):
+            return changed
+        return f"{original.place(*keys, named=True)}, as {'.'.join(self.changes)} has it"
 
     @contextmanager
     def at(self, *keys: str | int) -> Iterator[None]:

@@ -18,11 +18,15 @@ _GROUP_BYTES = 64 << 20
 _FILE_BYTES = 512 << 20  # before compression
 
 ORIGIN = ("source_file", "source_row")
+CANDIDATE = "source_candidate"
 
 
 def column_of(expression: Expression, rows: Rows) -> pa.Array:
     """Return a table's column as it is stored, whatever its type, or else the job's own."""
     if isinstance(expression, TableColumn):
+        if rows.parent is not None:
+            picked = to_arrow(Values(rows.picked), rows.length)
+            return column_of(expression, rows.parent).take(picked)
         return expression.stored(rows)
     return to_arrow(rows[expression], rows.length)
 
@@ -50,12 +54,18 @@ def origin(rows: Rows) -> dict[str, pa.Array]:
     offsets = pa.py_buffer(np.array([0, len(text)], np.int32))
     label = pa.Array.from_buffers(pa.string(), 1, [None, offsets, pa.py_buffer(text)])
     codes = to_arrow(Values(np.zeros(rows.length, np.int32)), rows.length)
-    numbers = to_arrow(Values(np.arange(rows.start, rows.start + rows.length)), rows.length)
-    return dict(
-        zip(
-            ORIGIN, [pa.DictionaryArray.from_arrays(codes, label, safe=False), numbers], strict=True
-        )
+    events = (
+        rows.start + rows.picked
+        if rows.candidates
+        else np.arange(rows.start, rows.start + rows.length)
     )
+    numbers = to_arrow(Values(events), rows.length)
+    files = pa.DictionaryArray.from_arrays(codes, label, safe=False)
+    columns = dict(zip(ORIGIN, [files, numbers], strict=True))
+    if rows.candidates:
+        candidates = (np.arange(rows.length) % rows.candidates).astype(np.int8)
+        columns[CANDIDATE] = to_arrow(Values(candidates), rows.length)
+    return columns
 
 
 class PartWriter:
@@ -80,7 +90,7 @@ class PartWriter:
         fields = [
             self._keep[name].field
             if name in kept
-            else pa.field(name, array.type, name not in ORIGIN)
+            else pa.field(name, array.type, name not in (*ORIGIN, CANDIDATE))
             for name, array in arrays.items()
         ]
         self._waiting.append(
@@ -106,7 +116,7 @@ class PartWriter:
 
     def _open(self, schema: pa.Schema) -> pq.ParquetWriter:
         copied = list(self._keep)
-        counted = [name for name in ORIGIN[1:] if name in schema.names and name not in copied]
+        counted = [name for name in (ORIGIN[1],) if name in schema.names and name not in copied]
         texts = (pa.types.is_string, pa.types.is_large_string, pa.types.is_dictionary)
         return pq.ParquetWriter(
             str(self._staging.draft()),

@@ -137,14 +137,17 @@ class Average:
     error: float
     rows: int
     left_out: int
+    syst: float | None = None  # None if the function has no variations, or one of them failed
 
     def __str__(self) -> str:
-        return f"{self.mean:.6g} ± {self.error:.2g}, over {self.rows:,} rows"
+        syst = "" if self.syst is None else f" ± {self.syst:.2g} (syst)"
+        return f"{self.mean:.6g} ± {self.error:.2g}{syst}, over {self.rows:,} rows"
 
 
 class Definitions(Record):
     """How a job came from a catalog's columns to its own, as it wrote that."""
 
+    candidates: list[dict[str, str]] = Field(default_factory=list)
     columns: dict[str, str] = Field(default_factory=dict)
     join: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)  # that can be read again
     where: str | None = None

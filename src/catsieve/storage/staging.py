@@ -4,7 +4,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -26,6 +26,10 @@ def writing(path: Path) -> Iterator[None]:
         raise RunError(f"cannot write {path}: {reason}.") from error
 
 
+def variation_folder(name: str) -> str:
+    return f"variations/{name}"
+
+
 @dataclass(frozen=True)
 class Staging:
     """The folders of one piece of work, which a later attempt at it takes up again.
@@ -40,15 +44,23 @@ class Staging:
     root: Path
     attempt: Path
     local: bool = False
+    variation: str = ""  # whose own files lie in folders within the job's
+
+    def of_variation(self, name: str) -> "Staging":
+        own = replace(self, variation=name)
+        with writing(own.result):
+            own.result.mkdir(parents=True, exist_ok=True)
+            own.scratch.mkdir(exist_ok=True)
+        return own
 
     @property
     def result(self) -> Path:
         """What is published whole."""
-        return self.root / "result"
+        return self.root / "result" / (self.variation and variation_folder(self.variation))
 
     @property
     def scratch(self) -> Path:
-        return self.root / "scratch"
+        return self.root / "scratch" / (self.variation and f"variation-{self.variation}")
 
     @property
     def checkpoints(self) -> Path:

@@ -1,5 +1,6 @@
 """The `sweights` section as an analysis: its summary, and its part of the report."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
@@ -16,9 +17,10 @@ from catsieve.sweights.record import PartRecord, SWeightsRecord
 from catsieve.sweights.run import SWeightsWork, describe_split
 from catsieve.sweights.spec import SWeightsSection
 from catsieve.sweights.stored import StoredFit
-from catsieve.text import aligned, measured
+from catsieve.text import aligned, error_text, measured
 
 _PARTS_SHOWN = 12
+_WHERE_STORED = "  The folder weights/ has them for each input row, with nulls for those not used"
 
 _Stored = Stored[SWeightsSection, SWeightsRecord]
 
@@ -61,6 +63,11 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
             for name in (p.name for p in fit.mixture.parameters if p.component == component):
                 if name in record.parameters:
                     table.append([name, *_measured(record, name)])
+        if shifts := fit.shifts():
+            table[0].append("syst")
+            for row in table[1:]:
+                syst = math.hypot(*(own[row[0]] for own in shifts.values()))
+                row.append(error_text(syst))
         spans = " and ".join(f"{name}, {list(span)}" for name, span in section.spans.items())
         aside = ": the stored ones, which the map does not use" if record.has_other_fits else ""
         checks = record.checks
@@ -74,7 +81,7 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
             *(f"  Note: {remark}" for remark in record.remarks),
             *_settings(section, record),
             f"  Rows: {record.rows}",
-            "  The folder weights/ has them for each input row, with nulls for those not used",
+            *([_WHERE_STORED] if fit.weights_folder.is_dir() else []),
             *(_details(section, record) if stored.shows_all else ()),
         ]
 
@@ -96,6 +103,8 @@ class SWeightsAnalysis(Analysis[SWeightsSection, SWeightsRecord]):
         }
         if stored.section.observables:
             del captions[plots.plot_weights]
+        if not fit.weights_folder.is_dir():
+            del captions[plots.plot_weight_histogram]
         fitted = "The fit and its components. The pulls' band is ±2σ."
         pictures = [Picture(partial(plots.plot_fit, fit, x), fitted) for x in stored.section.spans]
         pictures += [Picture(partial(plot, fit), caption) for plot, caption in captions.items()]

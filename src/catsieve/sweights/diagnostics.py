@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from itertools import compress
 
 import numpy as np
@@ -12,10 +12,12 @@ from catsieve.arrays import Floats
 from catsieve.errors import quoted
 from catsieve.fit import goodness, meaning
 from catsieve.fit.algebra import yield_covariance
+from catsieve.fit.binned_fit import merge_for
 from catsieve.fit.correlation import correlations
 from catsieve.fit.curvature import Covariance
 from catsieve.fit.model import Model
 from catsieve.fit.moments import Binned
+from catsieve.fit.profile import Profiler
 from catsieve.fit.signed import expected_errors
 from catsieve.sweights.fitting import JobFit
 from catsieve.sweights.record import FitChecks, PartRecord
@@ -32,9 +34,17 @@ class Diagnostics:
     deviation: float  # the most by which a row's weights miss their sum
     shared: Collection[str]  # the parameters that the parts of a split have in common
 
-    @property
-    def _covariance(self) -> Covariance:
-        return self.fitted.weights.maximum.covariance
+    @cached_property
+    def covariance(self) -> Covariance:
+        """That of the free parameters, in which a yield at its limit has its expected error."""
+        fit = self.fitted.fit
+        covariance = self.fitted.weights.maximum.covariance
+        own = covariance.own.copy()
+        for at, sample in enumerate(fit.samples):
+            for place in np.flatnonzero(fit.result.at_limit[at] & sample.model.is_yield):
+                name = list(sample.model.free)[place]
+                own[at, place, place] = (self.parts[fit.numbers[at]].errors[name] or 0) ** 2
+        return replace(covariance, own=own)
 
     @cached_property
     def _residuals(self) -> list[goodness.Residuals]:
@@ -105,7 +115,7 @@ class Diagnostics:
         return (
             self.parts[0],
             list(self.fitted.fit.samples[0].model.free),
-            self._covariance.of_part(0),
+            self.covariance.of_part(0),
         )
 
     def totals(self) -> tuple[PartRecord, list[str], Floats]:
@@ -120,7 +130,7 @@ class Diagnostics:
         slopes = np.array([part.model.jacobian(free)[places] for part, free in fit.result.each()])
         values = np.array([[part.parameters[name] for name in names] for part in parts])
         slopes[1:, count:] = values[1:, count:] = 0  # a shared parameter is not summed
-        covariance = self._covariance.of_sums(slopes)
+        covariance = self.covariance.of_sums(slopes) * self.fitted.crowding
         errors = np.sqrt(np.diag(covariance))
         errors[count:][[parts[0].errors[name] is None for name in names[count:]]] = np.nan
 
@@ -143,6 +153,19 @@ class Diagnostics:
             observable=np.sum(histograms, axis=0).tolist(),
         )
         return record, names, covariance
+
+    def _significance(self, at: int, component: str) -> float:
+        fit = self.fitted.fit
+        sample = fit.samples[at]
+        free = fit.result.free[at]
+        name = f"{component}.yield"
+        if name not in sample.model.free:
+            return math.inf
+        place = list(sample.model.free).index(name)
+        alone = fit.result.curvature.errors[at, place]
+        inflation = self.covariance.of_part(at)[place, place] / alone**2 if alone else 1.0
+        likelihood = sample.likelihood(merge_for(sample.model, free))
+        return Profiler(likelihood, free, name, inflation).significance
 
     def warnings(self, at: int) -> Iterator[str]:
         """Yield what should stand out in one part."""
@@ -187,7 +210,9 @@ class Diagnostics:
                 "Use a lower degree, or `bernstein`."
             )
         known_shapes = np.sqrt(np.diag(part.V) * fit.samples[at].unit)
-        yield from meaning.warnings_of(model, values, errors, known_shapes, self.shared)
+        yield from meaning.warnings_of(
+            model, values, errors, known_shapes, self.shared, partial(self._significance, at)
+        )
 
 
 def histogram_to_store(binned: Binned, most: int) -> Floats:

@@ -1,7 +1,7 @@
 """The passes that a fit needs, which only sum over its rows."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -61,9 +61,9 @@ class Moments(OverUsedRows[BinnedRows]):
 
     def add(self, sums: BinnedRows, rows: Rows) -> BinnedRows:
         used = self.observable.select(rows)
-        parts = None if self.is_pooled else used.parts
+        used = replace(used, parts=None) if self.is_pooled else used
         squares = None if used.u is None else used.squares
-        sums.binned.add(self.support.snapped(used.x), used.u, parts, squares, used.repeats)
+        sums.binned.add(self.support.snapped(used.x), used.u, used.parts, squares, used.repeats)
         return BinnedRows(sums.counts + used.counts, sums.binned)
 
     def merge(self, left: BinnedRows, right: BinnedRows) -> BinnedRows:

@@ -11,10 +11,12 @@ from catsieve.arrays import Floats
 from catsieve.catalog.chunks import Chunk
 from catsieve.engine.engine import Engine
 from catsieve.errors import DataError, FitError, quoted
+from catsieve.expression.candidates import candidates_in
 from catsieve.fit.algebra import yield_covariance
 from catsieve.fit.maximise import FitResult, not_converged
 from catsieve.fit.maximum import Maximum
 from catsieve.fit.model import Model
+from catsieve.fit.moments import MERGES
 from catsieve.fit.parts import PartsFit, fit_parts, fit_whole
 from catsieve.fit.rounding import find_lattice
 from catsieve.fit.shapes.base import BINS
@@ -51,9 +53,20 @@ class JobFit:
     models: Models
     counts: RowCounts
     rows_by_part: Sequence[int]
+    crowding: float  # by which candidates in different parts raise the variance of a total
     fit: PartsFit
     exact: ExactSums
     supplier: WeightSupplier
+
+    def deviation_in_bins(self) -> float:
+        """Return the most by which the weights miss a sum of 1, at the points of the fit."""
+        deviation = 0.0
+        for number, sample in zip(self.fit.numbers, self.fit.samples, strict=True):
+            x = sample.binned.points(MERGES[-1] if len(sample.binned.ranges) == 1 else 1).x
+            weigher = self.supplier.weighers.parts[number]
+            weights = weigher.exactly(x)
+            deviation = max(deviation, float(np.nanmax(np.abs(weights.sum(axis=0) - 1))))
+        return deviation
 
     @cached_property
     def weights(self) -> FittedWeights:
@@ -82,7 +95,13 @@ class Fitter:
         lost = int(rows[unfitted].sum())
         counts = moments.counts + RowCounts(missing=lost, used=-lost)
         exact = self._exact(fit, self.observable.without(unfitted))
-        return JobFit(models, counts, rows.tolist(), *exact)
+        return JobFit(models, counts, rows.tolist(), self._crowding(), *exact)
+
+    def _crowding(self) -> float:
+        passes = self.first_passes()
+        totals = self.engine.scan("Binning", passes, self.chunks)
+        by_part, pooled = (totals[passes[at]].binned.histogram.squares.sum() for at in (0, -1))
+        return float(pooled / by_part) if candidates_in(self.observable.expressions) else 1.0
 
     def first_passes(self) -> list[Moments]:
         """Return the pass that bins each part, and any that bins them all as one."""

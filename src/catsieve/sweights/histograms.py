@@ -10,6 +10,7 @@ from catsieve.arrays import Floats, Ints, sum_by
 from catsieve.cube.axes import Axis
 from catsieve.cube.codes import MISSING
 from catsieve.engine.reduction import Tally
+from catsieve.expression.candidates import pairs_of
 from catsieve.expression.tree import Expression, Rows
 from catsieve.fit.moments import bins_of
 from catsieve.sweights.fitting import FittedWeights
@@ -41,12 +42,30 @@ class HistogramSums:
     contents: Floats  # Σ u w
     squares: Floats  # Σ u² w²
     loadings: list[Loadings]
+    pairs: Loadings  # Σ u w u′ w′ over two candidates of an event, by the bins of both
 
     def __add__(self, other: "HistogramSums") -> "HistogramSums":
         loadings = [
             ours + theirs for ours, theirs in zip(self.loadings, other.loadings, strict=True)
         ]
-        return HistogramSums(self.contents + other.contents, self.squares + other.squares, loadings)
+        contents = self.contents + other.contents
+        return HistogramSums(
+            contents, self.squares + other.squares, loadings, self.pairs + other.pairs
+        )
+
+
+def _pair_sums(
+    pairs: tuple[Ints, Ints] | None, bins: Ints, amounts: Floats, count: int
+) -> Loadings:
+    if pairs is None:
+        return _no_pairs(len(amounts))
+    first, second = (places[(bins[pairs[0]] >= 0) & (bins[pairs[1]] >= 0)] for places in pairs)
+    keys = bins[first] * count + bins[second]
+    return Loadings.total([Loadings(keys, amounts[:, first] * amounts[:, second])])
+
+
+def _no_pairs(components: int) -> Loadings:
+    return Loadings(np.empty(0, np.int64), np.empty((components, 0)))
 
 
 @dataclass(frozen=True)
@@ -63,7 +82,7 @@ class Histograms:
     def zero(self) -> list[HistogramSums]:
         nothing = [influence.layout.nothing() for influence in self.influences]
         zeros = (np.zeros((len(nothing), len(binned.axis))) for binned in self.variables)
-        return [HistogramSums(zero, zero, nothing) for zero in zeros]
+        return [HistogramSums(zero, zero, nothing, _no_pairs(len(nothing))) for zero in zeros]
 
     def start(self) -> Tally[list[HistogramSums]]:
         basis = self.supplier.weighers.first.basis
@@ -84,12 +103,13 @@ class Histograms:
         batch = rows.supplied_by(self.supplier)
         used = rows.subset(batch.rows.used)
         u = batch.rows.weights
-        noise = batch.rows.noise
+        noise = batch.rows.own_noise
+        pairs = None if batch.rows.events is None else pairs_of(batch.rows.events)
         binnings = [binned.bins(used) for binned in self.variables]
         amounts = [column[batch.rows.used] for column in batch.columns.values()]
         terms = terms_by_part(self.supplier.weighers, batch.rows)
         by_component = [
-            influence.loadings(terms, u, np.ones((1, len(u))), amount, binnings, noise)
+            influence.loadings(terms, u[None], u * amount * batch.rows.noise, binnings)
             for influence, amount in zip(self.influences, amounts, strict=True)
         ]
         sums = []
@@ -98,14 +118,27 @@ class Histograms:
             count = len(binned.axis) + 1
             contents = np.array([sum_by(places, amount, count)[1:] for amount in amounts])
             squares = np.array([sum_by(places, amount**2 * noise, count)[1:] for amount in amounts])
-            sums.append(HistogramSums(contents, squares, loadings))
+            shared = _pair_sums(pairs, bins, np.array(amounts), len(binned.axis))
+            sums.append(HistogramSums(contents, squares, loadings, shared))
         return sums
 
     def record(self, sums: HistogramSums) -> HistogramRecord:
         pairs = zip(self.influences, sums.loadings, strict=True)
         from_fit = [by.layout.variance(loadings, sums.squares.shape[1]) for by, loadings in pairs]
-        errors = np.sqrt(np.maximum(sums.squares + from_fit, 0))
+        variances = sums.squares + from_fit
+        first, second = np.divmod(sums.pairs.keys, sums.squares.shape[1])
+        variances[:, first[first == second]] += sums.pairs.values[:, first == second]
+        errors = np.sqrt(np.maximum(variances, 0))
         return HistogramRecord(contents=sums.contents.tolist(), errors=errors.tolist())
+
+    def covariances(self, sums: HistogramSums) -> Floats:
+        """Return those between the bins, for each component."""
+        count = sums.squares.shape[1]
+        pairs = zip(self.influences, sums.loadings, strict=True)
+        matrices = np.array([own.layout.matrix(loadings, count) for own, loadings in pairs])
+        matrices[:, np.arange(count), np.arange(count)] += sums.squares
+        matrices.reshape(len(matrices), -1)[:, sums.pairs.keys] += sums.pairs.values
+        return matrices
 
 
 class _ByRow:
@@ -158,12 +191,10 @@ class _ByCell:
             everything = [(0, slice(None), terms)]
             counts = rows[bins, cells]
             loadings = [
-                influence.loadings(
-                    list(everything), counts, np.ones((1, len(bins))), weights, [bins]
-                )[0]
+                influence.loadings(list(everything), counts[None], counts * weights, [bins])[0]
                 for influence, weights in zip(
                     self._histograms.influences, terms.weights, strict=True
                 )
             ]
-            done.append(HistogramSums(contents, squares, loadings))
+            done.append(HistogramSums(contents, squares, loadings, _no_pairs(len(loadings))))
         return done

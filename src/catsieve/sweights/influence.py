@@ -146,20 +146,17 @@ class Influence:
     def loadings(
         self,
         terms: PartTerms,
-        u: Floats,
-        factors: Floats,
-        amounts: Floats,
+        scaled_weights: Floats,
+        crossed: Floats,
         binnings: Sequence[Ints],
-        noise: Floats | float = 1.0,
     ) -> list[Loadings]:
         """Return the loadings of the used rows in each way of binning them. No bin is negative.
 
-        `amounts` is what each row adds to the sum, and `factors` has its a for each component.
+        `scaled_weights` is each row's a u for each component, and `crossed` its a u² w.
         """
-        crossed = u * amounts * noise
         found: list[list[Loadings]] = [[self.layout.nothing()] for _ in binnings]
         for part, rows, at_rows in terms:
-            scaled = factors[:, rows] * u[rows]
+            scaled = scaled_weights[:, rows]
             slopes = at_rows.slopes(at_rows.weigher.component_rows[self.components])
             by_row = [
                 *(a * function for a in scaled for function in at_rows.scaled),

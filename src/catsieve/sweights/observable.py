@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from catsieve.arrays import Bools, Floats, Ints
 from catsieve.cube.codes import MISSING
 from catsieve.errors import DataError
+from catsieve.expression.candidates import candidates_in, events_of, multiplicities
 from catsieve.expression.operations import compare
 from catsieve.expression.tree import Expression, Rows
 from catsieve.expression.values import Values
@@ -75,11 +76,19 @@ class UsedRows:
     complete: Bools  # which of all the rows are neither cut nor missing
     counts: RowCounts
     repeats: Floats | None = None  # how many rows each stands for. `u` is their sum
+    events: Ints | None = None  # if they are candidates
 
     @property
-    def noise(self) -> Floats | float:
+    def own_noise(self) -> Floats | float:
         """The factor that turns the square of a row's amount into its variance."""
         return 1.0 if self.repeats is None else 1 / np.maximum(self.repeats, 1)
+
+    @cached_property
+    def noise(self) -> Floats | float:
+        """The same, with its covariance with its event's other candidates in its part."""
+        if self.events is None:
+            return self.own_noise
+        return self.own_noise * multiplicities(self.events, self.parts)
 
     @property
     def squares(self) -> Floats:
@@ -111,7 +120,8 @@ class Observable:
 
     @property
     def is_weighted(self) -> bool:
-        return self.weight is not None or self.count is not None
+        """Whether Σu² is more than a count."""
+        return bool(self.weight or self.count or candidates_in(self.expressions))
 
     @property
     def each(self) -> list["Observable"]:
@@ -163,4 +173,7 @@ class Observable:
         used[places], complete[places] = inside, present
         missing = kept.length - int(np.count_nonzero(present))
         counts = RowCounts.of(read=rows.length, kept=kept.length, missing=missing, used=x.shape[-1])
-        return UsedRows(x, u, parts, used, complete, counts, repeats)
+        if (events := events_of(rows)) is not None:
+            events = events[used]
+            u = np.ones(len(events)) if u is None else u
+        return UsedRows(x, u, parts, used, complete, counts, repeats, events)

@@ -25,7 +25,7 @@ class Weigh(Reduction[Weighed]):
     supplier: WeightSupplier
     keep: Mapping[str, Kept]
     histograms: Histograms
-    staging: Staging
+    staging: Staging | None  # None if the weights are not to be stored
 
     partial_type = Weighed
 
@@ -60,14 +60,16 @@ class _Weighing:
     def __init__(self, weigh: Weigh, chunk: int) -> None:
         self._supplier = weigh.supplier
         self._histograms = weigh.histograms.start()
-        self._part = PartWriter(weigh.staging, FOLDER, chunk, weigh.keep)
+        self._part = weigh.staging and PartWriter(weigh.staging, FOLDER, chunk, weigh.keep)
         self._deviation = 0.0
 
     def add(self, rows: Rows) -> None:
         weighed = rows.supplied_by(self._supplier)
         self._deviation = max(self._deviation, weighed.deviation)
-        self._part.add(rows, weighed.arrays(), origin(rows))
+        if self._part:
+            self._part.add(rows, weighed.arrays(), origin(rows))
         self._histograms.add(rows)
 
     def finish(self) -> Weighed:
-        return Weighed(self._part.finish(), self._deviation, self._histograms.finish())
+        files = self._part.finish() if self._part else []
+        return Weighed(files, self._deviation, self._histograms.finish())

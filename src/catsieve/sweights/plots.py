@@ -157,7 +157,7 @@ def plot_weights(fit: StoredFit, ax: Any = None) -> Any:
 
 def _stored_weights(fit: StoredFit) -> Iterator[Floats]:
     """Yield batches of the weights, components by rows."""
-    for path in sorted(fit.weights_folder.glob("*.parquet")):
+    for path in sorted(fit.stored_weights().glob("*.parquet")):
         with pq.ParquetFile(path) as file:
             for batch in file.iter_batches(1 << 20, columns=fit.section.columns):
                 yield np.array([column.drop_null() for column in batch.columns])

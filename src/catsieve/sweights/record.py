@@ -4,7 +4,7 @@ from pydantic import Field
 
 from catsieve.fit.spec import Curve
 from catsieve.fit.support import Support
-from catsieve.storage.record import Record, RowCounts
+from catsieve.storage.record import CheckedFile, Record, RowCounts
 
 Matrix = list[list[float]]
 
@@ -59,6 +59,8 @@ class SWeightsRecord(PartRecord):
     supports: list[Support] = Field(default_factory=list)  # none, if rows reach the whole ranges
     split: SplitRecord | None = None
     following: dict[str, list[str]] = Field(default_factory=dict)  # see `BoundModel`
+    likelihood: CheckedFile | None = None  # see `derived`
+    crowding: float = 1.0  # by which candidates in different parts raise the variance of a total
     has_other_fits: bool = False  # those of a map
     is_relied_on: bool = True  # by anything but the stored weights
     remarks: list[str] = Field(default_factory=list)  # the warnings, if only a map's fits matter

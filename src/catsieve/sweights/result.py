@@ -1,16 +1,22 @@
 """The `SWeights` of a result."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from catsieve.binding.arguments import in_unit, values_of
 from catsieve.errors import JobError, quoted
+from catsieve.fit.profile import Profile
+from catsieve.functions.dense import checked_level
+from catsieve.prior.beta import ONE_SIGMA
 from catsieve.storage.folder import PathLike
+from catsieve.storage.friend import write_friend
 from catsieve.sweights import plots
-from catsieve.sweights.friend import write_friend
+from catsieve.sweights.derived import Derived, StoredLikelihood
 from catsieve.sweights.observable import in_ranges, scattered
 from catsieve.sweights.spec import clashing, error_column, weight_column
 from catsieve.sweights.stored import StoredFit
@@ -26,7 +32,7 @@ class SWeights:
         components: Their names, in the job's order.
         parameters: The fitted values, keyed "signal.yield", "signal.mean" and so on. A split fit
             has the total yields and the shared parameters here, and the rest in `parts`.
-        errors: Their errors: 0 for a fixed parameter, and NaN for one at its limit.
+        errors: Their errors: 0 for a fixed parameter, and NaN for a shape's at its limit.
         V: The sPlot's covariance matrix, in the order of `components`.
         checks: `chi2`, `ndf`, `p_value`, `at_limit`, `yields_p_value` and `weight_sum_deviation`.
         rows: How many rows were `read`, `cut`, `missing`, `outside` and `used`.
@@ -48,6 +54,7 @@ class SWeights:
 
     def __init__(self, fit: StoredFit) -> None:
         self._fit = fit
+        self._likelihood = StoredLikelihood(fit)
         record = fit.record
         self.path = fit.weights_folder
         self.components = fit.components
@@ -89,6 +96,69 @@ class SWeights:
         table = pd.concat([pd.DataFrame(labels | {"rows": rows}), figures], axis="columns")
         failures = split.failures if split else {}
         return table.assign(status=[failures.get(number, "ok") for number in table.index])
+
+    @property
+    def systematics(self) -> "pd.DataFrame":
+        """Each variation's shift of each parameter, and then `syst`, their sum in quadrature.
+
+        A shift is NaN if the variation failed or has no such parameter, and then so is `syst`.
+        """
+        import pandas as pd
+
+        shifts = pd.DataFrame(self._fit.shifts(), list(self.parameters), dtype=float)
+        return shifts.assign(syst=np.sqrt((shifts**2).sum(axis="columns", skipna=False)))
+
+    def derive(self, function: Callable[[Any], Any]) -> Derived:
+        """Return a function of the parameters, with its error from all their correlations.
+
+        Args:
+            function: It takes a table like `parts`, or with no split a dict like `parameters`,
+                and returns a number or an array.
+
+        Returns:
+            An object with `value`, `error` and `covariance`.
+
+        >>> share = sw.derive(lambda p: p["signal.yield"] / p["background.yield"])
+        >>> f"{share.value:.1f} ± {share.error:.2f}"
+        '0.3 ± 0.01'
+        """
+        return self._likelihood.derive(function, self.parts if self._fit.record.split else None)
+
+    def profile(self, name: str, /, *, level: float | None = None, **split: Any) -> Profile:
+        """Return a parameter's interval, upper limit and significance, by the profile likelihood.
+
+        Args:
+            name: A free parameter, such as "signal.yield".
+            level: The probability within the interval, and below the upper limit. Left out, those
+                are 68.3% and 95%.
+            **split: The values that choose one part of a split.
+
+        Returns:
+            An object with `value`, `low`, `high`, `upper_limit` and `significance`. The last is a
+            yield's local one, in σ.
+
+        >>> sw.profile("signal.yield").significance > 5
+        True
+        """
+        levels = (ONE_SIGMA, 0.95) if level is None else (checked_level(level),) * 2
+        if (number := int(self._fit.locate(split)[0])) not in self._fit.parts:
+            raise JobError(f"no part that was fitted has {split}.")
+        return self._likelihood.profile(name, number, *levels)
+
+    def histogram_covariance(self, name: str, component: str) -> Any:
+        """Return the covariance between the bins of one of the job's `histograms`.
+
+        Args:
+            name: The histogram's variable.
+            component: Whose sPlot it is.
+
+        Returns:
+            An array, whose diagonal is the square of the errors in `histogram`.
+
+        >>> sw.histogram_covariance("pt", "signal").shape
+        (2, 2)
+        """
+        return self._likelihood.histogram_covariance(name, self._fit.chosen(component)[0])
 
     def weights(self, observable: Any = None, **split: Any) -> "pd.DataFrame":
         """Return each component's weight at values of the observable.
@@ -172,7 +242,13 @@ class SWeights:
         >>> sw.export("sw.root").startswith("Wrote sw.root.")
         True
         """
-        return write_friend(self._fit, path, overwrite=overwrite)
+        target = Path(path).expanduser()
+        folder = self._fit.stored_weights()
+        columns = self._fit.section.columns
+        advice = write_friend(
+            folder, target, "sweights", columns, overwrite=overwrite, marks_use=True
+        )
+        return f"Wrote {target}. {advice}"
 
     def plot_fit(
         self,

@@ -11,19 +11,22 @@ from catsieve.errors import JobError
 from catsieve.expression.tree import Column, Expression, Supplied, is_made_of, supplied_in, walk
 from catsieve.fit.goodness import ChiSquare
 from catsieve.spec.base import Keys
-from catsieve.storage.parts import ORIGIN
+from catsieve.storage.parts import CANDIDATE, ORIGIN
+from catsieve.storage.record import CheckedFile
 from catsieve.storage.staging import Staging
+from catsieve.sweights import derived
 from catsieve.sweights.diagnostics import Diagnostics, poor_fit
 from catsieve.sweights.fitting import ROWS_TO_TABLE, Fitter, JobFit
 from catsieve.sweights.histograms import BinnedVariable, Histograms
 from catsieve.sweights.models import BoundModel
 from catsieve.sweights.observable import Observable
-from catsieve.sweights.passes import FOLDER, Weigh
+from catsieve.sweights.passes import FOLDER, Weigh, Weighed
 from catsieve.sweights.record import HistogramRecord, SplitRecord, SWeightsRecord
 from catsieve.sweights.spec import SWeightsSection
 from catsieve.sweights.split import Parting, Split
 from catsieve.text import plural
 
+MAX_COVARIANCE_BINS = 1_000  # of an sPlot whose covariance is stored
 _PARTS_NAMED = 5  # in the warnings
 
 
@@ -63,10 +66,10 @@ def bind_observable(
     return replace(first, where=where, weight=weight, split=split, others=others, count=count)
 
 
-def define_weights(binder: Binder, section: SWeightsSection) -> None:
+def define_weights(binder: Binder, section: SWeightsSection, variation: str = "") -> None:
     """Let the expressions that are bound from now on use the `sw_` columns."""
     for name in section.columns:
-        binder.scope.define(name, Supplied(name))
+        binder.scope.define(name, Supplied(name, variation))
 
 
 class SWeightsWork(Work[SWeightsRecord]):
@@ -82,8 +85,12 @@ class SWeightsWork(Work[SWeightsRecord]):
         self.uses_compiled_loops = binder.catalog.rows >= ROWS_TO_TABLE
         self._units = [binder.unit(each.value) for each in self.observable.each]
         self._model = BoundModel.of(section, binding, Parting(section.split_grid()))
-        self._keep = binder.kept(section.keep, ("sweights", "keep"), [*ORIGIN, *section.columns])
-        define_weights(binder, section)
+        self._variation = binding.variation
+        taken = [*ORIGIN, CANDIDATE, *section.columns]
+        self._keep = binder.kept(
+            () if self._variation else section.keep, ("sweights", "keep"), taken
+        )
+        define_weights(binder, section, binding.variation)
         for name, variable in zip(section.split or {}, self._split_variables, strict=True):
             self.refuse_dependent(variable, ("sweights", "split", name))
         self._histograms = []
@@ -157,15 +164,26 @@ class SWeightsWork(Work[SWeightsRecord]):
     def start(self, run: Run) -> Pending[SWeightsRecord]:
         fits = self.fitter(run).fit(self._model)
         run.earlier.add(fits)
-        run.engine.provide(fits.supplier)
-        run.staging.make(FOLDER)
+        run.engine.provide(fits.supplier, self._variation)
         histograms = Histograms.of(self._histograms, fits.weights)
-        weigh = Weigh(fits.supplier, self._keep, histograms, run.staging)
+        weigh = Weigh(
+            fits.supplier, self._keep, histograms, None if self._variation else run.staging
+        )
+        if weigh.staging:
+            run.staging.make(FOLDER)
+        reductions = [weigh] if weigh.staging or self._histograms else []
 
         def finish(totals: Totals) -> SWeightsRecord:
-            diagnostics = Diagnostics(fits, totals[weigh].deviation, self.section.shared_names())
-            splots = map(histograms.record, totals[weigh].histograms)
-            record = self._record(fits, diagnostics, list(splots))
+            weighed = totals[weigh] if reductions else Weighed([], fits.deviation_in_bins(), [])
+            diagnostics = Diagnostics(fits, weighed.deviation, self.section.shared_names())
+            covariances = {
+                str(at): histograms.covariances(sums)
+                for at, sums in enumerate(weighed.histograms)
+                if sums.squares.shape[1] <= MAX_COVARIANCE_BINS
+            }
+            data = derived.packed(fits.weights.maximum, diagnostics.covariance, covariances)
+            splots = [histograms.record(sums) for sums in weighed.histograms]
+            record = self._record(fits, diagnostics, splots, run.staging.store(derived.FILE, data))
             warnings = list(self._warnings(fits, diagnostics, record))
             if self.reliance.has_other_fits and not self.reliance.is_relied_on:
                 return record.model_copy(update={"remarks": warnings})
@@ -173,13 +191,14 @@ class SWeightsWork(Work[SWeightsRecord]):
             run.warnings.extend(whose + warning for warning in warnings)
             return record
 
-        return Pending([weigh], finish)
+        return Pending(reductions, finish)
 
     def _record(
         self,
         fits: JobFit,
         diagnostics: Diagnostics,
         splots: Sequence[HistogramRecord],
+        likelihood: CheckedFile,
     ) -> SWeightsRecord:
         split = None
         if self.observable.split:
@@ -200,6 +219,8 @@ class SWeightsWork(Work[SWeightsRecord]):
             histograms=dict(zip(self.section.histograms, splots, strict=True)),
             supports=list(fits.models.pooled.mixture.supports),
             split=split,
+            likelihood=likelihood,
+            crowding=fits.crowding,
             has_other_fits=self.reliance.has_other_fits,
             is_relied_on=self.reliance.is_relied_on,
             following=self._model.following if split else {},

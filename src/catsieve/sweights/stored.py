@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -54,8 +54,9 @@ class Projection:
             raise JobError(f'there is no observable "{name}". {suggestion(name, names)}')
         at = names.index(name)
         seen = np.split(np.array(histograms), len(names), axis=1)[at]
+        is_weighted = not np.allclose(seen[0], seen[2])
         along = [mixture.projection(at, values) for mixture, values in parts]
-        return cls(name, units[at], Histogram(*seen), along, section.weight is not None)
+        return cls(name, units[at], Histogram(*seen), along, is_weighted)
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,29 @@ class StoredFit:
     section: SWeightsSection
     record: SWeightsRecord
     weights_folder: Path
+    variations: Mapping[str, "StoredFit | None"] = field(default_factory=dict)  # None if it failed
 
     @classmethod
     def of(cls, stored: Stored[SWeightsSection, SWeightsRecord]) -> Self:
-        return cls(stored.section, stored.record, stored.folder / FOLDER)
+        varied = {name: cls.of(own) if own else None for name, own in stored.variations.items()}
+        return cls(stored.section, stored.record, stored.folder / FOLDER, varied)
+
+    def shifts(self) -> dict[str, dict[str, float]]:
+        """Return each variation's shift of each parameter: NaN if it failed, or has no such one."""
+        return {
+            variation: {
+                name: (own.record.parameters.get(name, math.nan) if own else math.nan) - value
+                for name, value in self.record.parameters.items()
+            }
+            for variation, own in self.variations.items()
+        }
+
+    def stored_weights(self) -> Path:
+        if not self.weights_folder.is_dir():
+            raise JobError(
+                "a variation has no stored weights. `apply` writes them for any catalog."
+            )
+        return self.weights_folder
 
     @property
     def components(self) -> list[str]:

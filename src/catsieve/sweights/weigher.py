@@ -102,13 +102,13 @@ class Weigher:
 
         A row's sWeights sum to one only at the maximum-likelihood yields.
         """
-        return self._table(x) if self.basis.is_tabled else self._exact(x)
+        return self._table(x) if self.basis.is_tabled else self.exactly(x)
 
     @cached_property
     def _table(self) -> Cubics:
-        return Cubics.of(self._exact, *self.basis.mixture.ranges[0])
+        return Cubics.of(self.exactly, *self.basis.mixture.ranges[0])
 
-    def _exact(self, x: Floats) -> Floats:
+    def exactly(self, x: Floats) -> Floats:
         mixture = self.basis.mixture
         values = self.basis.values
         with np.errstate(all="ignore"):

@@ -47,7 +47,7 @@ class Weighting:
         """Return the factor that turns the square of each row's weight into its variance."""
         used = rows.supplied_by(self.supplier).rows
         factors = np.ones(rows.length)
-        factors[used.used] = used.noise
+        factors[used.used] = used.own_noise
         return factors
 
     def loadings(self, rows: Rows, binnings: Sequence[Ints]) -> list[Loadings]:
@@ -61,9 +61,7 @@ class Weighting:
         used = batch.rows.used
         return self.influence.loadings(
             terms_by_part(self.supplier.weighers, batch.rows),
-            batch.rows.weights,
-            np.nan_to_num(np.array(slopes)[:, used]),
-            np.nan_to_num(weights[used]),
+            np.nan_to_num(np.array(slopes)[:, used]) * batch.rows.weights,
+            np.nan_to_num(weights[used]) * batch.rows.weights * batch.rows.noise,
             [bins[used] for bins in binnings],
-            batch.rows.noise,
         )

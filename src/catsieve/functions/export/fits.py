@@ -202,7 +202,8 @@ def _archive(function: Function) -> bytes:
 
         record = {"catsieve_format": FORMAT} | saved.store(function, write).model_dump()
         for factor in record["function"]["factors"]:  # type: ignore[index]
-            _without_folders(factor["recipe"])
+            for own in (factor, *filter(None, factor["variations"].values())):
+                _without_folders(own["recipe"])
         write(RECORD, json.dumps(record, allow_nan=False).encode())
     return packed.getvalue()
 

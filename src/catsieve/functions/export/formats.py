@@ -8,7 +8,7 @@ from typing import Any
 from catsieve.errors import JobError, missing_extra, suggestion
 from catsieve.functions import dense
 from catsieve.functions.base import Function
-from catsieve.functions.export import fits, gaiaunlimited, root
+from catsieve.functions.export import correctionlib, fits, gaiaunlimited, root
 from catsieve.storage.staging import replacing
 
 
@@ -49,6 +49,7 @@ _WRITERS: dict[str, Callable[[Function, Path, float], str]] = {
     "fits": fits.write,
     "csv": _csv,
     "root": root.write,
+    "json": correctionlib.write,
     "gaiaunlimited": gaiaunlimited.write,
 }
 

@@ -8,15 +8,17 @@ from numpy.typing import NDArray
 
 from catsieve.arrays import Floats
 from catsieve.cube.axes import Axis, Bins
+from catsieve.drawing.style import finite_edges
 from catsieve.errors import JobError, missing_extra
 from catsieve.functions import dense
 from catsieve.functions.base import Function
 from catsieve.functions.estimators import STATUSES
+from catsieve.prior.beta import ONE_SIGMA
 
 # The column that gives the squared errors of another. The rest get none.
-_SQUARES = {"mean": "variance", "n": "n", "k": "k", "w_pass": "w2_pass", "w_fail": "w2_fail"}
+_SQUARES = {"n": "n", "k": "k", "w_pass": "w2_pass", "w_fail": "w2_fail"}
 # What the bins of underflow and overflow hold, where that is not 0.
-_BEYOND = dict.fromkeys(("mean", "variance", "low", "high"), np.nan) | {
+_BEYOND = dict.fromkeys(("mean", "variance", "low", "high", "syst"), np.nan) | {
     "status": STATUSES.index("outside")
 }
 
@@ -26,8 +28,7 @@ def _root_axis(letter: str, axis: Axis) -> Any:
     import uproot
 
     edges = np.array(axis.edges if isinstance(axis, Bins) else range(len(axis) + 1), np.float64)
-    if not np.isfinite(edges).all():
-        raise JobError(f'a ROOT histogram needs finite edges, which "{axis.name}" lacks.')
+    edges = finite_edges(edges)
     labels = None
     if not isinstance(axis, Bins):
         # ROOT finds a label's bin by a hidden number, which uproot sets only as it converts these.
@@ -39,7 +40,7 @@ def _root_axis(letter: str, axis: Axis) -> Any:
 
 
 def write(function: Function, path: Path, level: float) -> str:
-    """Write a histogram of each column. That of the mean has the errors too."""
+    """Write a histogram of each column. That of the mean has the total errors too."""
     try:
         import boost_histogram  # noqa: F401
         import uproot
@@ -53,17 +54,31 @@ def write(function: Function, path: Path, level: float) -> str:
     make = (identify.to_TH1x, identify.to_TH2x, identify.to_TH3x)[len(axes) - 1]
     statistics = [0.0] * (4, 7, 11)[len(axes) - 1]  # ROOT works them out from the bins
     columns = dense.every_cell(function, level)
+    at_one_sigma = columns if level == ONE_SIGMA else dense.every_cell(function, ONE_SIGMA)
+    squares = {name: columns[source] for name, source in _SQUARES.items() if source in columns}
+    squares["mean"] = dense.total_errors(at_one_sigma) ** 2
+    # A ratio's n and k are only its numerator's, and a product has none.
+    if not (function.is_probability and function.can_be_summed):
+        del columns["n"], columns["k"]
     entries = function.counts.used if function.counts else 0
 
     def padded(column: NDArray[Any], beyond: float) -> Floats:
         shaped = column.astype(np.float64).reshape([len(axis) for axis in grid.axes])
-        return np.pad(shaped, 1, constant_values=beyond).ravel("F")
+        for at, axis in enumerate(grid.axes):
+            # What lies beyond the edge that stands in for infinity is still in the outer bin.
+            ends = np.take(shaped, [0, -1], at)
+            is_open = (
+                np.isinf([axis.edges[0], axis.edges[-1]]) if isinstance(axis, Bins) else [0, 0]
+            )
+            below, above = (
+                np.where(is_open[end], np.take(ends, [end], at), beyond) for end in (0, 1)
+            )
+            shaped = np.concatenate([below, shaped, above], at)
+        return shaped.ravel("F")
 
     with uproot.recreate(path) as file:
         for name, column in columns.items():
-            squares = columns[_SQUARES[name]] if name in _SQUARES else np.zeros(grid.size)
+            errors = padded(squares.get(name, np.zeros(grid.size)), 0)
             contents = padded(column, _BEYOND.get(name, 0))
-            file[name] = make(
-                name, function.name, contents, entries, *statistics, padded(squares, 0), *axes
-            )
+            file[name] = make(name, function.name, contents, entries, *statistics, errors, *axes)
     return f"It has the histograms {', '.join(columns)}."

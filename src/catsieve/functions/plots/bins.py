@@ -69,7 +69,22 @@ def _draw(line: _Line, ax: Any, level: float, label: str, ink: str | None = None
         ax.errorbar(
             edges[:-1] + half_widths, mean, bars, half_widths, color=ink, label=label, **look
         )
+        if "syst" in described:
+            total = np.hypot(bars, described["syst"])
+            ax.bar(
+                edges[:-1],
+                total.sum(axis=0),
+                np.diff(edges),
+                mean - total[0],
+                align="edge",
+                color=ink,
+                alpha=0.15,
+            )
+            ax.use_sticky_edges = False
     else:
+        if "syst" in described:
+            low = mean - np.hypot(mean - low, described["syst"])
+            high = mean + np.hypot(high - mean, described["syst"])
         x = np.repeat(edges, 2)[1:-1]
         ax.fill_between(
             x, np.repeat(low, 2), np.repeat(high, 2), color=ink, alpha=0.25, linewidth=0
@@ -81,6 +96,8 @@ def _draw(line: _Line, ax: Any, level: float, label: str, ink: str | None = None
             margin = 0.03 * np.ptp(drawn) + np.nanmedian(np.append(high - low, 1e-6))
             ax.set_ylim(drawn.min() - margin, drawn.max() + margin)
     errors = "bars" if line.has_points else "band"
+    if "syst" in described:
+        errors += "; shaded with syst" if line.has_points else " and syst"
     ax.set(ylabel=f"{function.quantity}, with its {level:.0%} {errors}", xlim=edges[[0, -1]])
     ax.grid(alpha=0.3)
 
@@ -143,9 +160,12 @@ def plot_plane(function: Function, x: str, y: str, ax: Any, colours: Colours) ->
     ]
     mesh = ax.pcolormesh(*edges, mean, **colours.look("viridis", span_of_shares(mean)))
     if has_numbers:
-        _write_numbers(ax, mesh, edges, mean, (described["high"] - described["low"]) / 2)
+        errors = np.hypot((described["high"] - described["low"]) / 2, described.get("syst", 0))
+        _write_numbers(ax, mesh, edges, mean, errors)
     ax.figure.colorbar(mesh, ax=ax, label=f"{function.quantity}; grey has no value")
-    ax.set_title(plain(function.name))
+    ax.set_title(
+        plain(function.name) + ("; the errors include syst" if "syst" in described else "")
+    )
     return ax
 
 
