@@ -67,6 +67,12 @@ def test_the_tutorials(tmp_path, monkeypatch):
     assert ((metals["count"] - metals["true"]).abs() < 3.5 * metals["error"]).all()
     factors = known["factors"].table()
     assert ((factors["mean"] - 0.9 / 0.95).abs() < 3 * factors["variance"] ** 0.5).all()
+    assert (factors["syst"] > 0).all()
+    assert known["tight"].evaluate(35.0, "nominal") == factors["mean"][1]
+    both_pass = known["both_pass"]
+    assert both_pass.mean == pytest.approx(known["true_share"], abs=3 * both_pass.error)
+    assert 0.001 < both_pass.error < 0.003
+    assert both_pass.syst > 0
     toys = known["toys"]
     assert toys["tau"].mean() == pytest.approx(1.5, abs=0.015)
     assert toys["error"].mean() == pytest.approx(toys["tau"].std(), rel=0.2)

@@ -17,8 +17,10 @@ from astropy.table import Table
 
 from bench.fits import TWO_YIELDS, two_peaks
 from bench.peers import HIGH, LOW, MEAN, SHARE, SIGMA, SLOPE
+from bench.tag_and_probe import Case
 from catsieve.demo.stars import rvs_probability
 
+PROBES = Case(8, 0, 2, "jagged")
 FILE_ROWS = 2_000_000
 _ORDER = 7
 
@@ -203,6 +205,17 @@ def _masses(path: Path, index: int, files: int, rows: int, variables: int) -> di
 def masses(home: Path, rows: int, variables: int = 0) -> tuple[Path, dict[str, int]]:
     """Return a Gaussian peak over an exponential, with the rows `read` and `signal`."""
     return _made(home / f"masses{variables or ''}-{rows}", rows, _masses, variables)
+
+
+def _probes(path: Path, index: int, files: int, rows: int) -> dict[str, int]:
+    table = pa.table(PROBES.table(np.random.default_rng([4, index]), rows))
+    pq.write_table(table, path, row_group_size=500_000, use_dictionary=False)
+    return {"read": rows}
+
+
+def probes(home: Path, rows: int) -> tuple[Path, dict[str, int]]:
+    """Return probes whose peak widens along `t`, and for those that fail."""
+    return _made(home / f"probes-{rows}", rows, _probes)
 
 
 def _pairs(path: Path, index: int, files: int, rows: int) -> dict[str, int]:

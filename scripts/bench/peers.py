@@ -216,6 +216,16 @@ def iminuit_formula(catalog: str, output: str) -> None:
     Path(output).write_text(str(minuit.migrad().hesse().values["signal"]))
 
 
+def iminuit_map(catalog: str, output: str) -> None:
+    import numpy as np
+    import pandas as pd
+
+    from bench.templates import by_hand
+
+    tables = (pd.read_parquet(path) for path in (catalog, f"{catalog}.simulation.parquet"))
+    np.savetxt(output, by_hand(*tables, 8))
+
+
 def sweights_weights(catalog: str, output: str) -> None:
     from functools import partial
 

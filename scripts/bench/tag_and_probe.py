@@ -38,8 +38,8 @@ class Case:
             self.change
         ]
 
-    def table(self, rng):
-        total = rng.poisson(self.bins * self.rows)
+    def table(self, rng, total=None):
+        total = total or rng.poisson(self.bins * self.rows)
         t = rng.random(total)
         is_signal = rng.random(total) < self.purity
         passes = rng.random(total) < np.where(is_signal, self.efficiency, 0.5)

@@ -4,8 +4,6 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bench.toys import falling
-
 EDGES = np.linspace(0, 1, 51)
 BINS = 4
 
@@ -21,6 +19,8 @@ def _peak(rng, size, efficiency, alike):
 
 def samples(rng, rows, simulated, alike=False):
     """Return data and simulation. Unless they are `alike`, the data are shifted and smeared."""
+    from bench.toys import falling  # which would load catsieve in the peer's time
+
     signal = _peak(rng, rows // 2, 0.8, alike)
     if not alike:
         signal["mass"] += rng.normal(-0.005, 0.02, len(signal))

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import catsieve
-from bench import catalogs
+from bench import catalogs, templates
 from bench.fits import TWO
 from bench.measure import race
 from bench.setup import Setup, splot
@@ -40,6 +40,41 @@ def shapes(setup: Setup, rows: int = 100_000_000) -> None:
     )
     for name in jobs:
         setup.check_weights(name, totals)
+
+
+def variations(setup: Setup, rows: int = 100_000_000) -> None:
+    """Five variations of the model against none, for a map in 8 bins and for plain sWeights."""
+    catalog, _ = catalogs.probes(setup.data, rows)
+    masses, _ = catalogs.masses(setup.data, rows)
+    for job in (catalogs.PROBES.job() | {"catalog": catalog}, splot(masses)):
+        low, high = job["sweights"]["range"]
+        components = {
+            "chebyshev": {"background": {"shape": "chebyshev", "degree": 3}},
+            "bernstein": {"background": {"shape": "bernstein", "degree": 3}},
+            "voigt": {"signal": {"shape": "voigt", "width": (high - low) / 1_000}},
+            "bifurcated": {"signal": {"shape": "bifurcated_gaussian"}},
+        }
+        varied = {name: {"sweights": {"components": own}} for name, own in components.items()}
+        varied["narrow"] = {"sweights": {"range": [0.9 * low + 0.1 * high, 0.1 * low + 0.9 * high]}}
+        commands = {"five variations": setup.job("five", job | {"variations": varied})}
+        race(commands | {"none": setup.job("none", job)}, setup.rounds, job["catalog"])
+        print(f"  Variations that ran: {', '.join(catsieve.open(setup.work / 'five').variations)}")
+
+
+def smeared(setup: Setup, rows: int = 400_000) -> None:
+    """A map from smeared templates in 8 bins, against the same fits by hand in iminuit."""
+    data, simulation = templates.samples(np.random.default_rng(0), rows, 2 * rows)
+    data.to_parquet(path := setup.work / "probes.parquet")
+    simulation.to_parquet(f"{path}.simulation.parquet")
+    job = templates.job(f"{path}.simulation.parquet", 8) | {"catalog": path}
+    race(
+        {"catsieve": setup.job("map", job), "iminuit": setup.peer("iminuit_map", path)},
+        setup.rounds,
+    )
+    theirs, errors = np.loadtxt(setup.work / "iminuit_map.parquet")
+    pulls = (catsieve.open(setup.work / "map").subsample().table()["mean"] - theirs) / errors
+    print(f"  The two differ by at most {pulls.abs().max():.2f}σ.")
+    np.testing.assert_array_less(pulls.abs(), 0.5)
 
 
 def fit(setup: Setup, rows: int = 5_000_000) -> None:

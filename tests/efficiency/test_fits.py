@@ -164,7 +164,7 @@ def test_wrong_failing_components_are_refused(change, message):
 
 
 def test_templates_by_bin_and_side_equal_iminuit(run, tmp_path):
-    data, simulation = templates.samples(np.random.default_rng(0), 80_000, 400_000)
+    data, simulation = templates.samples(np.random.default_rng(0), 400_000, 1_000_000)
     job = templates.job(write(tmp_path, simulation))
     result = run(data, **job)
     cells = result.subsample().table()

@@ -155,7 +155,7 @@ def test_files_are_flushed_before_a_checkpoint_counts_on_them(
     catalog = write(tmp_path, masses(1), [4_000])
     result = run(catalog, sweights=PEAK, selection={"subsamples": {"s": "is_signal"}})
     files = [path for path in result.path.rglob("*") if path.is_file()]
-    assert len(files) == 4
+    assert len(files) == 5
     assert {path.stat().st_ino for path in files} <= flushed
 
 

@@ -64,7 +64,7 @@ def test_the_record_says_where_the_time_went(run, job):
     counting = result.record["passes"][0]
     assert (counting["title"], counting["rows"], counting["workers"]) == ("Counting", 40, 1)
     assert 0 < counting["bytes"] < next(Path(job["catalog"]).iterdir()).stat().st_size
-    assert "MB read" in result.summary()
+    assert "MB read" in result.summary(all=True)
 
 
 def test_runs_in_two_threads_leave_dask_as_it_was(job, tmp_path):

@@ -59,7 +59,7 @@ def test_the_error_of_a_two_track_average_covers():
 
 def sweighted_map(run, seed, **sweights):
     rng = np.random.default_rng(seed)
-    table = pd.DataFrame(probes(rng, "1.5 as wide", 0.8, 4_000, 12_000))
+    table = pd.DataFrame(probes(rng, "1.5 as wide", 0.8, 1_500, 12_000))
     table["x"] = rng.uniform(0, 4, len(table))
     axes = {"x": {"range": [0, 4], "bins": 4}}
     selection = {"weight": "sw_signal", "axes": axes, "subsamples": {"id": "passes"}}

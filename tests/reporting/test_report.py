@@ -126,7 +126,7 @@ def test_figures_show_the_results_numbers(run, tmp_path):
         sf.query(t=[0.1, 0.5, 0.9], pt=[[0], [2]]),
     )
 
-    assert catsieve.report(result).read_text().count("<img") == 9
+    assert catsieve.report(result).read_text().count("<img") == 9 + len(sf.fits) // 2
 
 
 def test_users_text_stays_text_and_nothing_is_loaded(halves):

@@ -83,6 +83,7 @@ def test_a_survey_of_250_fields(run, tmp_path, monkeypatch):
     pd.testing.assert_series_equal(again["s_drawn"], drawn["s_drawn"])
 
 
+@pytest.mark.filterwarnings("ignore:The inplace keyword")  # within LSDB
 def test_an_lsdb_catalog(tmp_path):
     lsdb = pytest.importorskip("lsdb", reason="LSDB is in the extra `bench`")
     table, job = (

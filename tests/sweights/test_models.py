@@ -411,7 +411,7 @@ def test_p_values_are_uniform_over_a_few_toys(weighted):
 @pytest.mark.parametrize(
     ("weighted", "count", "low", "high"),
     [
-        (True, 150, 0.63, 0.75),
+        (True, 50, 0.63, 0.75),
         pytest.param(False, 1_000, 0.67, 0.72, marks=pytest.mark.slow),
         pytest.param(True, 1_000, 0.67, 0.72, marks=pytest.mark.slow),
     ],

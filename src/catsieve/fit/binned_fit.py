@@ -17,6 +17,8 @@ from catsieve.fit.shapes.base import BINS
 from catsieve.fit.signed import with_negative_yields
 from catsieve.fit.starts import starts
 
+_MANY_ROWS = 100_000
+_BINS_IN_A_WIDTH = 128
 _TOP_ROWS = 6  # between which the end of a density is looked for
 
 
@@ -48,26 +50,38 @@ class Sample:
 def fit_binned(sample: Sample, first_tries: Sequence[Floats]) -> FitResult:
     """Return the best of the maxima that some starts lead to."""
     model = sample.model
-    fine = sample.likelihood()
     is_width = [parameter.role is Role.WIDTH for parameter in model.free_parameters]
     with np.errstate(all="ignore"):
         if not model.free:
-            return settle([fine], np.empty((1, 0)))
-        trials = []
+            return settle([sample.likelihood()], np.empty((1, 0)))
+        ends = []
         for start in first_tries:
             end = approach(sample.likelihood(merge_for(model, start)), start)
             # A sum fits as well with its parts swapped, so the order of the starts breaks the tie.
             swapped = np.any(np.argsort(start[is_width]) != np.argsort(end[is_width]))
-            trials.append((fine.cost(end) + 0.1 * swapped, end))
+            ends.append((end, swapped))
+        fine = sample.likelihood(min(_last_merge(sample, end) for end, _ in ends))
+        trials = [(fine.cost(end) + 0.1 * swapped, end) for end, swapped in ends]
         spikes = []
         for _, trial in sorted(trials, key=lambda pair: pair[0]):
             near = approach(sample.likelihood(merge_for(model, trial, 64)), trial)
-            near = min([near, *_other_ends(fine, near)], key=fine.cost)
+            last = sample.likelihood(_last_merge(sample, near))
+            near = min([near, *_other_ends(last, near)], key=last.cost)
             try:
-                return with_negative_yields(settle([fine], near[np.newaxis]))
+                return with_negative_yields(settle([last], near[np.newaxis]))
             except SpikeError as error:
                 spikes.append(FitError(str(error)))
     raise spikes[0]
+
+
+def _last_merge(sample: Sample, free: Floats) -> int:
+    """Many rows under a wide, smooth peak need not the finest bins. V⁻¹ is checked on those."""
+    mixture = sample.model.mixture
+    roles = {parameter.role for parameter in mixture.parameters}
+    is_smooth = Role.WIDTH in roles and Role.END not in roles and not mixture.has_templates
+    if sample.binned.rows < _MANY_ROWS or len(mixture.ranges) > 1 or not is_smooth:
+        return 1
+    return merge_for(sample.model, free, _BINS_IN_A_WIDTH)
 
 
 def _other_ends(fine: Likelihood, free: Floats) -> Iterator[Floats]:

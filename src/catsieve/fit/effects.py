@@ -178,11 +178,11 @@ class Effects:
         at = parameter * self.design.shape[1] + SIDE_COLUMN
         return float(solution.shared[at, at] * self.spreads[parameter, SIDE_COLUMN] ** 2)
 
-    def with_side_variance(self, solution: Solution, parameter: int, variance: float) -> Solution:
-        """Return the solution with the variance of one side effect changed."""
+    def with_wider_side(self, solution: Solution, parameter: int, factor: float) -> Solution:
+        """Return the solution with the variance of one side effect multiplied."""
         at = parameter * self.design.shape[1] + SIDE_COLUMN
         along = solution.shared[at]
-        growth = variance / self.side_variance(solution, parameter) - 1
+        growth = factor - 1
         return replace(
             solution, shared=solution.shared + growth * np.outer(along, along) / along[at]
         )

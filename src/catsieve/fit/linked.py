@@ -26,12 +26,14 @@ _FREEING_ROUNDS = 4
 _LEARNING_STEPS = 4  # in a round
 _QUICK_ROUNDS = 8  # after which the curvature is from differences, which costs more
 _SETTLED = 1e-3  # the gain in ln L that is left
+_PARABOLIC = 0.5  # a gain that is small enough to be foretold, and need not be made
 _NEGLIGIBLE = 0.1  # a gain with which a fit that stops early still counts as converged
 _LONGEST_STEP = 0.7  # in any t
 _DAMPINGS = (0, 0.3, 3, 30, 300, 3e3, 3e5)  # tried in turn, until a step goes downhill
-_GAUSSIAN = 0.12  # the error of a width's side effect, below which its posterior is taken as such
+_GAUSSIAN = 0.12  # the error of a side's width, below which its posterior is taken as such
 _SIDE_EFFECTS = np.arange(-1.2, 2.1, 0.2)  # a width is from a third to seven times the other
 _CLEAR = 5  # errors of a yield
+_LEAST_TRUE_SHARE = 0.4  # of the information on a shape
 _IMPROBABLE = 8  # in the logarithm of the posterior
 _NUDGE = 1e-4  # of t
 
@@ -105,6 +107,22 @@ class _Fitting:
             matrix[np.ix_(part.places, part.places)] = own.profiled
         return matrices
 
+    def expected_curvature(self, effects: Effects, state: _State) -> Floats:
+        """Return the `information`, less what is only the noise of the yields.
+
+        A shape's information grows as its yield squared, which chance raises by that yield's
+        variance. Over many small parts this adds up, though it tells nothing of the shape.
+        """
+        information = self.information(state)
+        diagonal = np.diagonal(information, axis1=1, axis2=2)
+        spurious = diagonal / np.maximum(self._significances(state) ** 2, 1e-12)
+        of_side = np.eye(2)[effects.sides].T
+        shares = (of_side @ spurious) / np.maximum(of_side @ diagonal, 1e-300)
+        # One part's noise is in its own error already.
+        shares *= 1 - 2 / len(self.parts)
+        roots = np.sqrt(np.maximum(1 - shares, _LEAST_TRUE_SHARE))[effects.sides]
+        return information * roots[:, :, None] * roots[:, None, :]
+
     def hessians(self, state: _State) -> Floats:
         """Return the true curvature of each part, turned upward."""
         scores = self.scores(state)
@@ -152,7 +170,7 @@ class _Fitting:
             is_quick = count < _QUICK_ROUNDS
             information = self.information(state) if is_quick else self.hessians(state)
             if count < _FREEING_ROUNDS:
-                effects = effects.freed(self._significances(state))
+                effects = effects.freed(np.maximum(self._significances(state), 0))
             for _ in range(_LEARNING_STEPS if count < _LEARNING_ROUNDS else 0):
                 effects = effects.relearnt(self.solve(effects, state, information))
             gain = self.gain(effects, state, information)
@@ -161,7 +179,7 @@ class _Fitting:
             state = better
         return effects, state, gain < _NEGLIGIBLE * len(self.parts) ** 0.5
 
-    def held(self, effects: Effects, state: _State, rounds: int) -> _State | None:
+    def held(self, effects: Effects, state: _State, rounds: int, settled: float) -> _State | None:
         """Return the state near the maximum, given the side effect that is held."""
         assert effects.held
         parameter, value = effects.held
@@ -175,7 +193,7 @@ class _Fitting:
         moved[parameter, SIDE_COLUMN] = value
         after = self._moved(state, t, moved)
         for _ in range(rounds):
-            if after is None or self.gain(effects, after, self.information(after)) < 10 * _SETTLED:
+            if after is None or self.gain(effects, after, self.information(after)) < settled:
                 break
             after = self.downhill(effects, after, self.information(after)) or after
         return after
@@ -207,11 +225,12 @@ class _Fitting:
         cost = state.cost(effects) - self.gain(effects, state, information)
         return float(of_peak + of_yields - cost)
 
-    def is_skewed(self, effects: Effects, state: _State, solution: Solution, width: int) -> bool:
-        """Say whether a width's side effect is too poorly known to have a Gaussian posterior."""
+    def is_skewed(self, effects: Effects, state: _State, width: int) -> bool:
+        """Say whether one side shows a width too poorly for its posterior to be Gaussian."""
         totals, errors = self._yields_by_side(effects, state, width)
-        is_faint = np.any(totals < _CLEAR * errors)
-        return bool(is_faint or effects.side_variance(solution, width) > _GAUSSIAN**2)
+        with_prior = np.linalg.inv(self.information(state) + np.eye(state.t.shape[1]))
+        by_side = np.bincount(effects.sides, 1 / with_prior[:, width, width] - 1)
+        return bool(np.any(totals < _CLEAR * errors) or by_side.min() < _GAUSSIAN**-2)
 
     def averaged(self, effects: Effects, state: _State, width: int) -> tuple[_State, float]:
         """Return the state at the posterior mean of a width's side effect, and its variance.
@@ -227,7 +246,7 @@ class _Fitting:
             for at in way:
                 value = _SIDE_EFFECTS[at]
                 holding = replace(effects, held=(width, value))
-                if (found := self.held(holding, last, 2)) is None:
+                if (found := self.held(holding, last, 2, _PARABOLIC)) is None:
                     break
                 last = states[at] = found
                 logs[at] = self._log_evidence(holding, found, width) - np.log1p(
@@ -239,10 +258,21 @@ class _Fitting:
         mean = np.average(_SIDE_EFFECTS, weights=chances)
         variance = np.average((_SIDE_EFFECTS - mean) ** 2, weights=chances)
         start = states[int(np.abs(_SIDE_EFFECTS - mean).argmin())]
-        return self.held(replace(effects, held=(width, mean)), start, 10) or state, float(variance)
+        return self.held(
+            replace(effects, held=(width, mean)), start, 10, 10 * _SETTLED
+        ) or state, float(variance)
 
-    def curvature(self, effects: Effects, state: _State, solution: Solution) -> Curvature:
-        """Return the covariance of the parts' own free parameters, yields included."""
+    def curvature(
+        self, effects: Effects, state: _State, widened: tuple[int, float] | None
+    ) -> Curvature:
+        """Return that of the parts' own free parameters, yields included.
+
+        `widened` is a parameter, and a factor for the variance of its side effect.
+        """
+        information = self.expected_curvature(effects, state)
+        solution = self.solve(effects, state, information)
+        if widened:
+            solution = effects.with_wider_side(solution, *widened)
         in_t = effects.coupling(solution)
         is_used = in_t.any(axis=(0, 1))
         size = max(len(own.free) for own in state.parabolas)
@@ -257,7 +287,11 @@ class _Fitting:
             own[at, :count, :count] += parabola.yield_covariance
             coupling[at, used] = by_t @ in_t[at][np.ix_(part.places, is_used)]
             _, stiffness = part.likelihood.model.constraints
-            of_rows[at, used, used] = parabola.information / slopes / slopes[:, None]
+            in_all = parabola.information.copy()
+            in_all[count:, count:] += (
+                information[at][np.ix_(*[part.places] * 2)] - parabola.profiled
+            )
+            of_rows[at, used, used] = in_all / slopes / slopes[:, None]
             of_rows[at, used, used] -= np.diag(stiffness)
         shared = solution.shared[np.ix_(is_used, is_used)]
         return Curvature(own, coupling, shared, np.zeros(own.shape[:2], np.bool_), of_rows)
@@ -289,13 +323,13 @@ def fit_linked(
         if (state := fitting.state(np.zeros((len(parts), len(names))), nothing, yields)) is None:
             return None
         effects, state, has_converged = fitting.maximised(effects, state)
-        solution = fitting.solve(effects, state, fitting.information(state))
         widths = [names.index(name) for name in linking.widths if on_both_sides[names.index(name)]]
-        if widths and fitting.is_skewed(effects, state, solution, widths[0]):
+        widened = None
+        if widths and fitting.is_skewed(effects, state, widths[0]):
             state, variance = fitting.averaged(effects, state, widths[0])
             solution = fitting.solve(effects, state, fitting.information(state))
-            solution = effects.with_side_variance(solution, widths[0], variance)
-        curvature = fitting.curvature(effects, state, solution)
+            widened = widths[0], variance / effects.side_variance(solution, widths[0])
+        curvature = fitting.curvature(effects, state, widened)
         information = fitting.information(state)
         differences = list(effects.tests(information, fitting.pulls(state, information)))
     free = [parabola.free for parabola in state.parabolas]

@@ -35,7 +35,7 @@ class Maximum:
 
     def _from_rows(self) -> Covariance:
         curvature = self.curvature
-        if all(sample.binned.is_even for sample in self.samples):
+        if curvature.of_rows is None and all(sample.binned.is_even for sample in self.samples):
             return curvature.covariance()
         noise = np.zeros_like(curvature.own)
         for matrix, (_, sample, free) in zip(noise, self.each(), strict=True):

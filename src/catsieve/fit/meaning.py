@@ -1,5 +1,6 @@
 """The signs that a fit which converged still means nothing."""
 
+import math
 from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
@@ -11,6 +12,7 @@ from catsieve.fit.moments import SIDES
 from catsieve.fit.shapes.base import PeakPlace
 
 _SIGNIFICANT = 4  # σ, for a peak that was free to go anywhere
+_USUAL_PLACES = 30  # widths in the range
 _WIDEST = 1 / 3  # of the range; a uniform density has 0.29
 _ENTANGLED = 10  # times the error that a yield would have if the shapes were known
 
@@ -18,6 +20,11 @@ _ENTANGLED = 10  # times the error that a yield would have if the shapes were kn
 def _range_of(mixture: Mixture, peak: PeakPlace) -> tuple[float, float]:
     keys = list(next(iter(mixture.components.values())).shapes)
     return mixture.ranges[keys.index(peak.owner.split(".")[1]) if len(keys) > 1 else 0]
+
+
+def _needed_sigmas(places: float) -> float:
+    """A narrow peak has more places in which to find a fluctuation."""
+    return math.sqrt(_SIGNIFICANT**2 + 2 * math.log(max(places / _USUAL_PLACES, 1)))
 
 
 def unresolved(mixture: Mixture, values: Floats) -> list[str]:
@@ -38,7 +45,7 @@ def warnings_of(
     """Yield warnings. `known_shapes` has the errors of the yields with the shapes held fixed."""
     mixture = model.mixture
     names = list(mixture.components)
-    roaming = set()
+    roaming = {}  # the σ that each free peak needs
     for owner in unresolved(mixture, values):
         yield (
             f'the peak "{owner}" is narrower than the cells of the fit, so the errors are rough, '
@@ -59,12 +66,13 @@ def warnings_of(
                 "Fix its width, or give it a `max`."
             )
         elif isinstance(position, Free) and not position.is_constrained:
-            roaming |= set() if f"{peak.owner}.mean" in shared else {component}
+            if f"{peak.owner}.mean" not in shared:
+                roaming[component] = _needed_sigmas((high - low) / peak.width)
     for at, name in enumerate(names):
         # A peak that is far beyond its error needs no second fit.
         if name not in roaming or len(names) == 1 or values[at] > 2 * _SIGNIFICANT * errors[at]:
             continue
-        if (sigmas := significance(name)) < _SIGNIFICANT:
+        if (sigmas := significance(name)) < roaming[name]:
             measured = _measured(values[at], errors[at])
             yield (
                 f'the free peak "{name}" is not significant ({measured}; {sigmas:.1f}σ by the '

@@ -64,7 +64,7 @@ class LinkedPart:
     def significances(self, parabola: Parabola) -> Floats:
         """Return a yield over its error, for the component of each free shape parameter."""
         errors = np.sqrt(np.maximum(parabola.yield_variances, 1e-300))
-        return (np.maximum(parabola.free[: parabola.yields], 0) / errors)[self._owners]
+        return (parabola.free[: parabola.yields] / errors)[self._owners]
 
     def siblings(self, parameter: int) -> Ints:
         """Return the parameters that belong to the same component as one."""
@@ -120,12 +120,13 @@ def _best_yields(
     if np.any(yields @ densities + cushion <= floor):
         yields = np.maximum(yields, 1e-3 * np.abs(yields).sum())
     unit = np.abs(weights).max()
+    has_negative = weights.min() < 0
     for _ in range(_YIELD_STEPS):
         totals = weighted_sum(yields, densities) + cushion
         shares = densities / totals
         score = weighted_sum(weights, shares.T) - 1
         information = outer_sum(shares * weights, shares)
-        if weights.min() < 0:
+        if has_negative and min(np.linalg.det(information), np.diag(information).min()) <= 0:
             information = upward(information)
         if not np.isfinite(information).all():
             break

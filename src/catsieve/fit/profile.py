@@ -70,7 +70,8 @@ class Profiler:
         own = densities[model.places[self._at]]
         others = np.maximum(self.likelihood.yields(self.best), 0) @ densities
         others -= max(self.best[self._at], 0) * own
-        floor = -_DEEPEST * np.min(others[own > 0] / own[own > 0])
+        is_within = own > 1e-30 * own.max()
+        floor = -_DEEPEST * np.min(others[is_within] / own[is_within])
         return min(max(floor, model.free[self.name].min), self.best[self._at]), high
 
     def _crossing(self, start: float, rise: float, direction: int) -> float:
