@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import jsonschema
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from helpers import ROOT
@@ -62,6 +63,12 @@ def test_the_tutorials(tmp_path, monkeypatch):
             else:
                 (tmp_path / "block.py").write_text(code)
                 known = runpy.run_path("block.py", known)
+    errors = np.hypot(known["errors"], known["from_function"])
+    assert np.all(np.abs(known["scales"] - [2.6, 0.3]) < 3 * errors)
+    counts = known["number_counts"]
+    assert ((counts["count"] - counts["parent"]).abs() < 3.5 * counts["error"]).all()
+    assert (known["biased"] - 1).abs().max() > 0.1
+    assert abs(known["with_randoms"]) < known["without"] / 20
     assert known["corrected"] == pytest.approx(len(known["stars"]), rel=0.02)
     metals = known["metals"].query("true > 50")
     assert ((metals["count"] - metals["true"]).abs() < 3.5 * metals["error"]).all()

@@ -54,5 +54,5 @@ def require_finite(what: str, *arrays: Any) -> None:
 def look_up(ordered: Ints, sought: Ints) -> Ints:
     """Return where each value is among sorted ones, or `ABSENT`."""
     places = np.searchsorted(ordered, sought)
-    is_found = np.append(ordered, np.iinfo(np.int64).max)[places] == sought
+    is_found = len(ordered) > 0 and ordered.take(places, mode="clip") == sought
     return np.where(is_found, places, ABSENT)

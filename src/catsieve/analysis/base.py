@@ -23,6 +23,7 @@ from catsieve.expression.tree import Expression, Rows, Supplier
 from catsieve.spec.base import Section
 from catsieve.spec.document import Document
 from catsieve.storage.record import Average, Definitions, Inputs
+from catsieve.storage.sky_map import SkyMap
 from catsieve.storage.staging import Staging
 
 S = TypeVar("S", bound=Section)
@@ -65,6 +66,7 @@ class Run:
     warnings: list[str]  # to add to
     earlier: Findings  # to add to
     expressions: Sequence[Expression | None]  # all that it evaluates, on any catalog
+    axes: Sequence[Expression] = ()  # of all its functions
 
     @property
     def memo(self) -> Memo:
@@ -106,6 +108,11 @@ class Work(ABC, Generic[R]):
         return ()
 
     @property
+    def axes(self) -> Sequence[Expression]:
+        """Those of its function. The result stores any map that they use."""
+        return ()
+
+    @property
     def files(self) -> Sequence[File]:
         """The other files that its result depends on."""
         return ()
@@ -139,6 +146,7 @@ class Stored(Generic[S, R]):
     definitions: Definitions  # the job's
     part_of: Callable[["Analysis[Any, Any]"], "Stored[Any, Any]"]  # another analysis' part
     variations: Mapping[str, "Stored[Any, Any] | None"]  # its part of each; None if that failed
+    maps: Mapping[str, SkyMap]  # those that were stored
     shows_all: bool = False  # whether the summary is to have the details too
 
 

@@ -118,7 +118,7 @@ def apply(
         else opened.record
     )
     settings = content and ["apply", content, asdict(request), read]
-    files = files_of(bound.tables)
+    files = [*files_of(bound.tables), *(map.source.file for map in bound.maps if map.source)]
     write = partial(
         write_table,
         source=source,
@@ -153,6 +153,8 @@ def _checked(tracks: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, str
 def _annotate(bound: Bound, engine: Engine, staging: Staging) -> TableRecord:
     catalog = bound.catalog
     prepare(bound.tables, Run(engine, staging, catalog, [], Findings(), bound.expressions))
+    for at, map in enumerate(bound.maps):
+        map.prepare(staging, staging.scratch / f"map-{at}")
     for annotator in bound.annotators:
         for supplier in annotator.suppliers:
             engine.provide(supplier)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from catsieve.analysis.base import Annotator, Application, LeftOut
@@ -14,14 +14,18 @@ from catsieve.catalog.files import is_remote
 from catsieve.catalog.units import conflict
 from catsieve.errors import JobError, quoted
 from catsieve.expression.tree import Expression, columns_of, nodes_of
+from catsieve.functions.saved import factors_of
 from catsieve.join.joins import Joins
 from catsieve.join.spec import TableSection
+from catsieve.maps.columns import Maps, MapValue, maps_in
+from catsieve.maps.spec import MapFileSection
 from catsieve.selection import rebind
-from catsieve.selection.spec import SkySection
+from catsieve.selection.spec import stored_sky
 from catsieve.spec.base import STORED
 from catsieve.spec.document import Document
 from catsieve.storage.parts import CANDIDATE, ORIGIN
 from catsieve.storage.record import Definitions
+from catsieve.storage.sky_map import SkyMap
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Bound:
         self.request = request
         self.catalog = catalog
         self._joins: dict[str, Joins] = {}
+        self._maps: dict[str, Maps] = {}
+        self._stored_maps = {map.record.digest: map for map in _stored_maps(result)}
         self._binders: dict[str, Binder] = {}
         application = Application(
             catalog,
@@ -78,20 +84,26 @@ class Bound:
         self.kept = application.binder(jobs[0]).kept(request.keep, (), [*ORIGIN, CANDIDATE, *names])
         used = annotation_expressions(self.annotators, self.kept)
         self.tables = [table for joins in self._joins.values() for table in joins.used_in(used)]
+        self.maps = [map for map in maps_in(used) if map.source]  # that are to be read again
         self._refuse_other_units(used, jobs)
         self.expressions = [*used, *(own for table in self.tables for own in table.own_expressions)]
 
     def _binder(self, job: Definitions, given: Mapping[str, str]) -> Binder:
-        key = repr([job.columns, job.join, job.sky, job.candidates, given])
+        key = repr([job.columns, job.join, job.sky, job.maps, job.candidates, given])
         if key not in self._binders:
             binder = Binder(Document.of({}, "--column"), self.catalog, {})
             # A table is not joined if the user supplies any of its columns.
             supplied = {name.casefold().partition(".")[0] for name in given if "." in name}
             inherited = {name: text for name, text in job.columns.items() if name not in given}
-            self._joins_of(job).offer(binder, {**given, **inherited}, but=supplied)
-            binder.inherit_candidates(
-                [{n: text for n, text in own.items() if n not in given} for own in job.candidates]
-            )
+            columns = {**given, **inherited}
+            binder.candidates = [
+                {name: text for name, text in own.items() if name not in given}
+                for own in job.candidates
+            ]
+            binder.tables["join"] = self._joins_of(job)
+            self._joins_of(job).offer(binder, columns, but=supplied)
+            self._maps_of(job).offer(binder, columns, but=given)
+            binder.inherit_candidates(binder.candidates)
             binder.define(given)
             binder.scope.hint = "To supply it from another, add --column NAME=EXPRESSION."
             binder.document = Document.of({}, f"the job of {self.result.path}")
@@ -112,15 +124,28 @@ class Bound:
                 for name, table in tables.items()
                 if all(os.path.isabs(path) or is_remote(path) for path in table.catalog)
             }
-            self._joins[key] = Joins(
-                findable, SkySection.model_validate(job.sky) if job.sky else None
-            )
+            self._joins[key] = Joins(findable, stored_sky(job) if job.sky else None)
         return self._joins[key]
+
+    def _maps_of(self, job: Definitions) -> Maps:
+        key = repr([job.maps, job.sky])
+        if key not in self._maps:
+            sections = {}
+            stored = {}
+            for name, origin in job.maps.items():
+                section = MapFileSection.model_validate(origin.section, context=STORED)
+                if origin.digest in self._stored_maps:
+                    stored[name] = self._stored_maps[origin.digest]
+                if name in stored or os.path.isabs(section.file) or is_remote(section.file):
+                    sections[name] = section
+            self._maps[key] = Maps(sections, stored_sky(job) if job.sky else None, stored)
+        return self._maps[key]
 
     def _refuse_other_units(
         self, used: Sequence[Expression | None], jobs: Sequence[Definitions]
     ) -> None:
         converted = {name for annotator in self.annotators for name in annotator.any_unit}
+        converted |= set(columns_of(node for node in nodes_of(used) if isinstance(node, MapValue)))
         names = sorted({*columns_of(used)} - converted - self.request.columns.keys())
         units = {name: self.catalog.unit(name) for name in names}
         nodes = nodes_of(used)
@@ -132,6 +157,13 @@ class Bound:
                     raise JobError(
                         f'"{name}" was in {before}, but is in {now} here. Convert it with --column.'
                     )
+
+
+def _stored_maps(result: Result) -> Iterable[SkyMap]:
+    if not isinstance(result, LoneFunction):
+        return result.stored.maps.values()
+    factors = factors_of(result.subsample().function)
+    return [map for factor in factors for map in factor.function.maps.values()]
 
 
 def _annotators(stored: StoredResult, application: Application) -> list[Annotator]:

@@ -229,19 +229,26 @@ def bind(
             patterns = own.catalog if is_elsewhere else job.catalog
             other = Binder(variation.document, other.find(patterns, own.read, ("catalog",)), {})
             other.found = binder.found
-        # A table that is joined as in the job is matched only once.
-        if binder.tables and own.sections.get("join") == job.sections.get("join"):
-            other.tables = binder.tables
-            binder.tables.offer(other, own.columns)
+        other.candidates = own.candidates or ()
+        # A table that is joined as in the job is matched only once, and a map is read only once.
+        for section, tables in binder.tables.items():
+            if own.sections.get(section) == job.sections[section] and _sky(own) == _sky(job):
+                tables.offer(other, own.columns)
+                other.tables[section] = tables
         bound[name] = BoundJob(own, other.catalog, _works(other, own, name))
     return bound
 
 
+def _sky(job: Job) -> object:
+    return getattr(job.sections.get("selection"), "sky", None)
+
+
 def _works(binder: Binder, job: Job, variation: str) -> dict[str, Work[Any]]:
     binding = Binding(binder, None, job.columns, Findings(), job.sections, variation)
+    binder.candidates = job.candidates or ()
     works = {}
     for analysis in (analysis for analysis in job.analyses if analysis.gives_columns):
-        if binder.tables is None:
+        if analysis.name not in binder.tables:
             works[analysis.name] = analysis.bind(job.sections[analysis.name], binding)
     binder.define_candidates(job.candidates or ())
     binder.define(job.columns)

@@ -29,10 +29,18 @@ from catsieve.functions.estimators import FixedPrior, NoPrior, Tabulated
 from catsieve.functions.export.fits import Archive
 from catsieve.functions.learnt import LearntPrior
 from catsieve.functions.selection_function import SelectionFunction
-from catsieve.functions.stored import Reader, reader_of
+from catsieve.maps.analysis import MapAccount, MapsRecord
 from catsieve.selection.analysis import cell_table, no_subsample
 from catsieve.storage.folder import RECORD, Folder, PathLike
-from catsieve.storage.record import Definitions, Manifest, PassRecord
+from catsieve.storage.record import (
+    Definitions,
+    FolderReader,
+    Manifest,
+    MapOrigin,
+    PassRecord,
+    Reader,
+)
+from catsieve.storage.sky_map import SkyMap
 from catsieve.storage.staging import variation_folder
 from catsieve.sweights.analysis import SWeightsAnalysis
 from catsieve.sweights.result import SWeights
@@ -43,7 +51,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ESTIMATORS = {kind.kind: kind for kind in (FixedPrior, LearntPrior, NoPrior, Tabulated, Weighted)}
-_AS_IN_THE_JOB = ("catsieve_format", "versions", "units", "join")  # for a variation
+_AS_IN_THE_JOB = ("catsieve_format", "versions", "units", "join", "maps")  # for a variation
+_OWN_FILES = ("footprint", "fields", "radius")  # the keys of `sky` that the function itself holds
 _TITLES = {
     "probability": "Selection function",
     "efficiency": "Efficiency map",
@@ -54,9 +63,13 @@ _TITLES = {
 class StoredResult:
     """A result's folder, with its record typed and in today's format."""
 
-    def __init__(self, folder: Folder, content: dict[str, Any]) -> None:
+    def __init__(
+        self, folder: Folder, content: dict[str, Any], job: "StoredResult | None" = None
+    ) -> None:
+        """Take the result of the whole `job` too, if this is a variation that has its maps."""
         self.path = folder.path
         self._folder = folder
+        self._shares_maps_of = job
         self.content = migrated(content)
         self.record = folder.parse(ResultRecord, self.content)
 
@@ -83,7 +96,14 @@ class StoredResult:
             if own is None or (analysis.name in own.job.sections and ran)
         }
         return Stored(
-            section, record, self.path, self.record.inputs, self.definitions, self.part, varied
+            section,
+            record,
+            self.path,
+            self.record.inputs,
+            self.definitions,
+            self.part,
+            varied,
+            self.maps,
         )
 
     @cached_property
@@ -99,7 +119,21 @@ class StoredResult:
         content |= record.model_dump() | {
             "inputs": (record.inputs or self.record.inputs).model_dump()
         }
-        return StoredResult(Folder(self.path / variation_folder(name)), content)
+        folder = Folder(self.path / variation_folder(name))
+        shares_maps = "maps" in record.job and "maps" not in record.model_dump()
+        return StoredResult(folder, content, self if shares_maps else None)
+
+    @cached_property
+    def _map_accounts(self) -> dict[str, MapAccount]:
+        accounts = self.content["maps"] if "maps" in self.record.job else {}
+        return self._folder.parse(MapsRecord, accounts).root
+
+    @cached_property
+    def maps(self) -> dict[str, SkyMap]:
+        """Those that were stored, by name."""
+        read = FolderReader((self._shares_maps_of or self).path)
+        accounts = self._map_accounts.items()
+        return {name: SkyMap(own.stored, read) for name, own in accounts if own.stored}
 
     @cached_property
     def definitions(self) -> Definitions:
@@ -113,12 +147,20 @@ class StoredResult:
             if isinstance(paths, list) and paths:
                 joins[name] = table | {"catalog": paths}
         sky = job.get("selection", {}).get("sky")
+        maps = {
+            name: MapOrigin(
+                section=job["maps"][name] | {"file": own.path},
+                digest=own.stored.digest if own.stored else None,
+            )
+            for name, own in self._map_accounts.items()
+        }
         return Definitions(
+            maps=maps,
             candidates=self.job.candidates or [],
             columns=self.job.columns,
             join=joins,
             where=self.job.where,
-            sky=sky and {key: value for key, value in sky.items() if key != "footprint"},
+            sky=sky and {key: value for key, value in sky.items() if key not in _OWN_FILES},
             units=units,
         )
 
@@ -360,7 +402,7 @@ def open(path: PathLike) -> Result:
             "Copy it again, or rerun the job with --overwrite."
         )
     if "function" in content:
-        return _open_saved(folder, content, reader_of(folder.path))
+        return _open_saved(folder, content, FolderReader(folder.path))
     return Result(StoredResult(folder, content))
 
 

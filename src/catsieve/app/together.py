@@ -57,11 +57,12 @@ def run_together(
     """Start each analysis in turn, make the one scan that they share, and let each finish."""
     works = [work for job in jobs.values() for work in job.works.values()]
     used = [each for work in works for each in (*work.expressions, *work.elsewhere)]
+    axes = [axis for work in works for axis in work.axes]
     running = []
     for name, job in jobs.items():
         outcome = Outcome()
         own = staging.of_variation(name) if name else staging
-        run = Run(engine, own, job.catalog, outcome.warnings, Findings(), used)
+        run = Run(engine, own, job.catalog, outcome.warnings, Findings(), used, axes)
         running.append(_Running(job, run, outcome))
 
     for each in running:

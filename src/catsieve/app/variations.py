@@ -21,6 +21,7 @@ _WHOLE = (
     ("sweights", "histograms"),
     ("selection", "failing"),
     ("selection", "axes"),
+    ("maps",),
 )
 
 
@@ -55,7 +56,7 @@ def _variation(document: Document, job: Job, name: str) -> Variation:
 
     ours, theirs = (own.sections.get("selection") for own in (job, other))
     if isinstance(ours, SelectionSection):
-        if not isinstance(theirs, SelectionSection) or theirs.grid() != ours.grid():
+        if not isinstance(theirs, SelectionSection) or _cells(theirs) != _cells(ours):
             raise refusal("the grid must stay, so that cells can be compared.", "selection")
         if theirs.subsamples.keys() != ours.subsamples.keys():
             raise refusal("the names of the subsamples must stay.", "selection", "subsamples")
@@ -64,6 +65,10 @@ def _variation(document: Document, job: Job, name: str) -> Variation:
     if _meaning(other) == _meaning(job):
         raise refusal("it changes nothing, and so would add a shift of 0.")
     return Variation(varied, other)
+
+
+def _cells(section: SelectionSection) -> object:
+    return section.grid(), section.sky and (section.sky.fields, section.sky.radius)
 
 
 def _merged(original: Mapping[Any, Any], changes: Mapping[Any, Any], keys: Keys) -> dict[str, Any]:

@@ -33,6 +33,8 @@ from catsieve.spec.document import Document
 from catsieve.spec.read import ReadSection
 from catsieve.storage.parts import Kept, column_of
 
+PIXEL_OF_MAP = "pixel of a map"  # the call within a map's column, whose angles it converts
+
 Check = Callable[[Values], object]
 
 
@@ -53,7 +55,7 @@ def _types(catalog: Catalog, rows: Rows) -> str:
 
 
 class Tables(Protocol):
-    """Those that a job joins."""
+    """What gives a catalog further columns: a job's joins, or its maps."""
 
     def offer(self, binder: "Binder", columns: Mapping[str, str]) -> None: ...
 
@@ -67,7 +69,7 @@ class Binder:
         self.scope = Scope(
             catalog.columns, catalog.sources[0].hint, partial(in_degrees, self.source)
         )
-        self.tables: Tables | None = None
+        self.tables: dict[str, Tables] = {}  # by the name of the section
         self.joined: dict[Expression, ColumnSource] = {}  # and those that candidates choose among
         self.candidates: Sequence[Mapping[str, str]] = ()
         self.defined: list[str] = []
@@ -82,7 +84,8 @@ class Binder:
 
     def sources(self, expression: Expression, skip: Collection[str] = ()) -> list[ColumnSource]:
         """Return the columns in an expression, but not those inside the functions to `skip`."""
-        return [source for node in walk(expression, skip) if (source := self.source(node))]
+        nodes = walk(expression, {*skip, PIXEL_OF_MAP})
+        return [source for node in nodes if (source := self.source(node))]
 
     def unit(self, expression: Expression) -> str:
         """Return the unit of an expression that is just a column."""
@@ -111,6 +114,7 @@ class Binder:
         if all(is_made_of(expression, Column, Within) for expression in expressions):
             return extent(self.catalog, expressions, is_enough)
         sources = [source for node in expressions if (source := self.source(node))]
+        sources = [source for source in sources if source.is_stored]
         if len(sources) < len(expressions) or len({source.catalog for source in sources}) > 1:
             return None
         return extent(sources[0].catalog, [Column(source.name) for source in sources], is_enough)
@@ -182,11 +186,15 @@ class Binder:
                 self.found[key] = Catalog.find(patterns, self.document.folder, read)
         return self.found[key]
 
-    def on(self, catalog: Catalog, columns: Mapping[str, str]) -> "Binder":
-        """Return a binder for another catalog, with the job's joins, candidates and columns."""
+    def on(self, catalog: Catalog, columns: Mapping[str, str], without: str = "") -> "Binder":
+        """Return a binder for another catalog, with the job's tables, candidates and columns."""
         other = Binder(self.document, catalog, {})
-        if self.tables:
-            self.tables.offer(other, columns)
+        other.found = self.found
+        other.candidates = self.candidates
+        for name, tables in self.tables.items():
+            if name != without:
+                tables.offer(other, columns)
+                other.tables[name] = tables
         other.inherit_candidates(self.candidates)
         other.define_if_possible(columns)
         return other

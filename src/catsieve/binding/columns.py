@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import pyarrow as pa
 
 from catsieve.catalog.catalog import Catalog
+from catsieve.catalog.files import File
+from catsieve.catalog.source import Source
 from catsieve.expression.tree import Expression
 
 
@@ -13,6 +16,13 @@ from catsieve.expression.tree import Expression
 class ColumnSource:
     catalog: Catalog
     name: str  # in that catalog
+    is_stored: bool = True
+
+    @classmethod
+    def computed(cls, column: pa.Field) -> Self:
+        """Describe a column that no table holds, such as a map's value or a match's separation."""
+        described = Source(File(column.name, 0, 0), pa.schema([column]), 1, counted=False)
+        return cls(Catalog([described]), column.name, is_stored=False)
 
     @property
     def unit(self) -> str:

@@ -17,6 +17,7 @@ from catsieve.expression.parse import SKY_FUNCTIONS
 from catsieve.expression.tree import Call, Expression, Literal, Rows
 from catsieve.expression.values import Values
 from catsieve.spec.base import Keys
+from catsieve.spec.positions import USUAL_POSITION, PositionSection
 
 _FEWEST_POSITIONS = 8  # from which to judge their unit
 
@@ -67,6 +68,15 @@ def bind_position(
             raise _unclear_unit(other, first, second, section)
     converted = f", converted from {frame}" if frame and first_key == "ra" else ""
     return Position(longitude, latitude, frame, f"the positions in {first} and {second}{converted}")
+
+
+def usual_position(binder: Binder, sky: PositionSection | None, keys: Keys) -> Position:
+    """Bind the catalog's own positions: those of the job's sky, or else its usual columns."""
+    hats = binder.catalog.hats
+    usual = {"ra": hats.ra, "dec": hats.dec} if hats else USUAL_POSITION
+    if sky:
+        return bind_position(binder, sky.coordinates(usual), keys, sky.unit)
+    return bind_position(binder, usual, keys, None, None)
 
 
 def _frame(binder: Binder, ra: Expression, dec: Expression) -> str:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from catsieve.arrays import Ints
 from catsieve.cube.axes import Axis
 from catsieve.cube.codes import MISSING
+from catsieve.cube.fields import Fields
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError, suggestion
 from catsieve.expression.values import Values
@@ -29,7 +30,7 @@ def refuse_large(cells: int) -> None:
 
 @dataclass(frozen=True)
 class Grid:
-    sky: Sky | None
+    sky: Sky | Fields | None
     axes: tuple[Axis, ...]
 
     def __post_init__(self) -> None:
@@ -89,7 +90,7 @@ class Grid:
     def labels(self, keys: Ints) -> dict[str, NDArray[Any]]:
         """Return the columns that name these cells in a table."""
         pixels, bins = self.split(keys)
-        columns = {"healpix": pixels} if self.sky else {}
+        columns = self.sky.labels(pixels) if self.sky else {}
         for axis, on_axis in zip(self.axes, bins, strict=True):
             columns |= axis.labels(on_axis)
         return columns

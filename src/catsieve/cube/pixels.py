@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from catsieve.arrays import Floats, Ints, read_only
+from catsieve.arrays import Bools, Floats, Ints, read_only
 from catsieve.cube.codes import MISSING, OUTSIDE, UNDECIDED
 from catsieve.cube.compiler import compiled, inlined
 
@@ -230,3 +230,53 @@ def nested(longitude: Floats, latitude: Floats, rotation: Floats, order: int) ->
     pixels = np.empty(len(longitude), np.int64)
     _in_runs(longitude, latitude, known, rotation, order, np.empty((4, _BLOCK)), pixels)
     return pixels
+
+
+@compiled
+def _nearest_circles(
+    ra: Floats,
+    dec: Floats,
+    cells: Ints,
+    starts: Ints,
+    circles: Ints,
+    centres: Floats,
+    limits: Floats,
+    is_shared: Bools,
+) -> None:
+    for row in range(len(cells)):
+        pixel = cells[row]
+        if pixel < 0:
+            continue
+        cells[row] = OUTSIDE
+        if starts[pixel] == starts[pixel + 1]:
+            continue
+        sine, cosine = _sin_cos(ra[row])
+        z, ring = _sin_cos(dec[row])
+        least = np.inf
+        for circle in circles[starts[pixel] : starts[pixel + 1]]:
+            square = (centres[circle, 0] - ring * cosine) ** 2
+            square += (centres[circle, 1] - ring * sine) ** 2 + (centres[circle, 2] - z) ** 2
+            if square <= limits[circle]:
+                is_shared[row] = least < np.inf
+                if square < least:
+                    least = square
+                    cells[row] = circle
+
+
+def nearest_circles(
+    ra: Floats,
+    dec: Floats,
+    cells: Ints,
+    starts: Ints,
+    circles: Ints,
+    centres: Floats,
+    limits: Floats,
+) -> Bools:
+    """Turn pixels into the nearest circle that holds each position. Return which lie in several.
+
+    Pixel p touches `circles[starts[p]:starts[p + 1]]`. The `limits` are squared chords.
+    """
+    is_shared = np.zeros(len(cells), np.bool_)
+    angles = read_only(ra), read_only(dec)
+    _nearest_circles(*angles, cells, starts, circles, read_only(centres), limits, is_shared)
+    return is_shared

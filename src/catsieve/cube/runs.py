@@ -57,6 +57,12 @@ class Runs:
     def _lengths_before(self) -> Ints:
         return np.cumulative_sum(self.bounds[1::2] - self.bounds[::2], include_initial=True)
 
+    def drawn(self, count: int, random: np.random.Generator) -> Ints:
+        """Return deepest pixels, each of which is as likely as any other in the runs."""
+        lengths = random.integers(self._lengths_before[-1], size=count)
+        runs = np.searchsorted(self._lengths_before, lengths, "right") - 1
+        return self.bounds[2 * runs] + lengths - self._lengths_before[runs]
+
     def _length_below(self, deepest_pixels: Ints) -> Ints:
         runs, is_within = np.divmod(np.searchsorted(self.bounds, deepest_pixels, "right"), 2)
         starts = np.append(self.bounds, 0)[2 * runs]

@@ -1,7 +1,7 @@
 """NESTED HEALPix pixels, from positions or from Gaia ids."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from catsieve.expression.sphere import TO_GALACTIC
 from catsieve.expression.values import Values
 
 Frame = Literal["icrs", "galactic"]
+UNSEEN = -1.6375e30  # HEALPix's mark for a pixel with no value
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,20 @@ class Sky:
     order: int
     frame: Frame = "icrs"
 
+    cell_name: ClassVar[str] = "healpix"
+
     def __len__(self) -> int:
         return 12 * 4**self.order
+
+    def positions(self, cells: Ints) -> tuple[Floats, Floats]:
+        """Return the centres of pixels, in degrees in its own frame."""
+        import healpy
+
+        return healpy.pix2ang(2**self.order, cells, nest=True, lonlat=True)
+
+    def labels(self, cells: Ints) -> dict[str, Ints]:
+        """Return the columns that name some pixels in a table."""
+        return {self.cell_name: cells}
 
     def from_icrs(self, ra: Floats, dec: Floats) -> Ints:
         """Return the pixels of ICRS positions in degrees."""

@@ -12,14 +12,17 @@ import healpy
 import numpy as np
 
 from catsieve.arrays import Floats, Ints, distinct
+from catsieve.cube.fields import Fields
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
 from catsieve.cube.sparse import Cube
 from catsieve.errors import JobError
+from catsieve.expression import sphere
 from catsieve.expression.sphere import TO_GALACTIC
 
 _SMALL = np.radians(25)  # the radius of a field that gets a zoomed view
 _HEIGHT = 400
+_LEAST_DOTS = 2  # the radius with which a field is drawn at the least
 
 
 @dataclass(frozen=True)
@@ -54,13 +57,16 @@ class View:
             pixels = np.concatenate([pixels, own[:: len(own) // 5_000 + 1], own[-1:]])
         if not len(pixels):
             return cls(frame)
-        vectors = np.array(healpy.pix2vec(2**sky.order, pixels, nest=True))
+        vectors = sphere.vectors(*sky.positions(pixels))
         if frame != sky.frame:
             vectors = (TO_GALACTIC if frame == "galactic" else TO_GALACTIC.T) @ vectors
         middle = vectors.mean(axis=1) + 1e-12
         middle /= np.linalg.norm(middle)
         radius = 2 * np.arcsin(np.linalg.norm(vectors.T - middle, axis=1).max() / 2)
-        radius += 1.2 * healpy.max_pixrad(2**sky.order)
+        if isinstance(sky, Fields):
+            radius += 1.2 * np.radians(sky.radii.max())
+        else:
+            radius += 1.2 * healpy.max_pixrad(2**sky.order)
         if radius > _SMALL and not zoom:
             return cls(frame)
         longitude, latitude = (float(angle[0]) for angle in healpy.vec2ang(middle, lonlat=True))
@@ -103,9 +109,12 @@ class View:
         lat = np.degrees(np.arcsin((2 * theta + np.sin(2 * theta)) / np.pi))
         return np.where(np.abs(lon) <= 180, lon, np.nan), lat
 
-    def pixels(self, sky: Sky) -> Ints:
+    def pixels(self, sky: Sky | Fields) -> Ints:
         """Return the pixel under each dot, for a sky in any frame; negative off the sky."""
         lon, lat = (angle.ravel() for angle in self.angles)
+        if isinstance(sky, Fields):
+            height = np.degrees(2 * self.reach) if self.reach else 180
+            sky = sky.widened(_LEAST_DOTS * height / _HEIGHT)
         if sky.frame != self.frame:
             from astropy.coordinates import SkyCoord
 

@@ -23,6 +23,7 @@ from catsieve.selection.analysis import (
     cell_table,
     count_lines,
     count_table,
+    grid_of,
     variation_table,
 )
 from catsieve.selection.columns import WEIGHT_SUMS, stored_names
@@ -98,7 +99,7 @@ class SelectionAnalysis(CountsAnalysis):
     def estimator(self, stored: StoredSelection, subsample: str) -> Estimator:
         if stored.section.weight is None:
             return super().estimator(stored, subsample)
-        return Weighted.of_job(stored.section.grid(), _record(stored), stored.folder, subsample)
+        return Weighted.of_job(grid_of(stored), _record(stored), stored.folder, subsample)
 
     def summary(self, stored: StoredSelection) -> list[str]:
         section = stored.section
@@ -118,7 +119,7 @@ class SelectionAnalysis(CountsAnalysis):
             apart = "fitted apart" if section.shapes == "separate" else "given the same shapes"
             lines.append(f"  Passing and failing rows are {apart}; the errors include the fit's")
         for name, fits in record.fits.items():
-            lines += describe(name, fits, section.grid())
+            lines += describe(name, fits, grid_of(stored))
         return lines
 
 

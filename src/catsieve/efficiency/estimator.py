@@ -26,10 +26,11 @@ from catsieve.functions.estimators import (
     status_of,
 )
 from catsieve.functions.pairs import Pairs, pair_sums
-from catsieve.functions.stored import StoredCube, Writer, reader_of
+from catsieve.functions.stored import StoredCube
 from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection.columns import WEIGHT_SUMS, stored_names
 from catsieve.selection.spec import NO_POSTERIOR
+from catsieve.storage.record import FolderReader, Writer
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Weighted(Estimator):
 
     @classmethod
     def of_job(cls, grid: Grid, record: MapRecord, folder: Path, subsample: str) -> Self:
-        read = reader_of(folder)
+        read = FolderReader(folder)
         fits = []
         if record.loadings:
             layout = record.loadings.layouts[subsample]

@@ -16,8 +16,8 @@ from catsieve.cube.sharded import DerivedCube, ShardedCube, Term
 from catsieve.cube.sparse import Cube
 from catsieve.functions import regrid
 from catsieve.functions.dense import refuse_too_large
-from catsieve.functions.stored import ShardRecord, StoredCube, Writer, store_cube
-from catsieve.storage.record import Record
+from catsieve.functions.stored import ShardRecord, StoredCube, store_cube
+from catsieve.storage.record import Record, Writer
 from catsieve.sweights.loadings import Layout, Loadings
 
 FOLDER = "loadings"

@@ -307,6 +307,7 @@ FUNCTIONS: dict[str, Operation] = {
     "gal_b": _binary(partial(_real, sphere.galactic_latitude)),
     "gal_l": _binary(partial(_real, sphere.galactic_longitude)),
     "greatest": Operation(partial(_extreme, np.greater), NUMBERS, 1, math.inf, takes_null=True),
+    "healpix": Operation(sphere.pixel, NUMBERS, 3, 3),
     "if_then_else": Operation(_case, _ANY, 3, 3, takes_null=True),
     "least": Operation(partial(_extreme, np.less), NUMBERS, 1, math.inf, takes_null=True),
     "ln": _unary(np.log),

@@ -19,7 +19,7 @@ InDegrees = Callable[[Sequence[Expression]], Sequence[Expression]]
 
 MAX_LENGTH = 100_000
 _FEW_OPTIONS = 8
-SKY_FUNCTIONS = ("distance", "gal_l", "gal_b")
+SKY_FUNCTIONS = ("distance", "gal_l", "gal_b", "healpix")
 MAX_BRACKETS = 25  # sqlglot spends some twenty Python frames on each level
 
 
@@ -122,7 +122,10 @@ def _convert(node: Any, resolve: Resolver, in_degrees: InDegrees) -> Expression:
 
     def call(name: str, *arguments: Any) -> Call:
         converted = [_convert(argument, resolve, in_degrees) for argument in arguments]
-        return Call(name, *(in_degrees(converted) if name in SKY_FUNCTIONS else converted))
+        if name in SKY_FUNCTIONS:
+            first_angle = int(name == "healpix")
+            converted[first_angle:] = in_degrees(converted[first_angle:])
+        return Call(name, *converted)
 
     match node:
         case None:

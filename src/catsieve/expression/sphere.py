@@ -7,7 +7,7 @@ import numpy as np
 
 from catsieve.arrays import Floats
 from catsieve.errors import JobError
-from catsieve.expression.values import Values
+from catsieve.expression.values import Values, masked
 
 SKY_DEGREES = 4 * math.pi * math.degrees(1) ** 2  # square ones
 GAIA_ORDER = 12  # a Gaia id is its order-12 pixel times 2³⁵, plus a running number
@@ -28,6 +28,21 @@ def vectors(longitude: Any, latitude: Any) -> Floats:
     delta = np.radians(np.where(np.abs(latitude) <= 90, latitude, np.nan))
     ring = np.cos(delta)
     return np.array(np.broadcast_arrays(ring * np.cos(phi), ring * np.sin(phi), np.sin(delta)))
+
+
+def angles_of(directions: Floats) -> tuple[Floats, Floats]:
+    """Return the longitudes and latitudes of vectors of any length, with x, y and z first."""
+    x, y, z = directions
+    return np.degrees(np.arctan2(y, x)) % 360, np.degrees(np.arctan2(z, np.hypot(x, y)))
+
+
+def tangents(longitude: Floats, latitude: Floats) -> tuple[Floats, Floats]:
+    """Return the unit vectors that point east and north, with x, y and z first."""
+    phi = np.radians(longitude)
+    delta = np.radians(latitude)
+    east = np.array([-np.sin(phi), np.cos(phi), np.zeros_like(phi)])
+    north = np.array([-np.sin(delta) * east[1], np.sin(delta) * east[0], np.cos(delta)])
+    return east, north
 
 
 def chord(degrees: Any) -> Any:
@@ -65,6 +80,17 @@ def gaia_pixel(order: Values, source_id: Values) -> Values:
     if not isinstance(order.data, int) or not 0 <= order.data <= GAIA_ORDER:
         raise JobError(f"`gaia_healpix_index` takes an order from 0 to {GAIA_ORDER}, and an id.")
     return Values(np.asarray(source_id.data, np.int64) >> 59 - 2 * order.data, source_id.valid)
+
+
+def pixel(order: Values, ra: Values, dec: Values) -> Values:
+    import healpy
+
+    if not isinstance(order.data, int) or not 0 <= order.data <= 29:
+        raise JobError("`healpix` takes an order from 0 to 29, and a position: (order, ra, dec).")
+    longitude, latitude = np.broadcast_arrays(ra.floats(), dec.floats())
+    is_position = np.isfinite(longitude) & (np.abs(latitude) <= 90)
+    angles = np.where(is_position, [longitude, latitude], 0)
+    return masked(healpy.ang2pix(2**order.data, *angles, nest=True, lonlat=True), is_position)
 
 
 def distance_to_box(ra: float, dec: float, ras: Floats, decs: Floats) -> float:

@@ -55,6 +55,7 @@ def warnings_of(
         low, high = _range_of(mixture, peak)
         position, width = (model.settings.get(f"{peak.owner}.{key}") for key in ("mean", "sigma"))
         width = model.settings.get(f"{peak.owner}.sigma_low", width)
+        is_searched = isinstance(position, Free) and not position.is_constrained
         if isinstance(position, Free) and not low <= peak.centre <= high:
             yield (
                 f'the peak "{peak.owner}" has left the range, to {peak.centre:.4g}, so it fits '
@@ -65,9 +66,8 @@ def warnings_of(
                 f'the peak "{peak.owner}" is as wide as the range, so it is fitting background. '
                 "Fix its width, or give it a `max`."
             )
-        elif isinstance(position, Free) and not position.is_constrained:
-            if f"{peak.owner}.mean" not in shared:
-                roaming[component] = _needed_sigmas((high - low) / peak.width)
+        elif is_searched and f"{peak.owner}.mean" not in shared:
+            roaming[component] = _needed_sigmas((high - low) / peak.width)
     for at, name in enumerate(names):
         # A peak that is far beyond its error needs no second fit.
         if name not in roaming or len(names) == 1 or values[at] > 2 * _SIGNIFICANT * errors[at]:

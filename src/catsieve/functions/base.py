@@ -38,7 +38,16 @@ class Function(ABC):
 
     @property
     def signature(self) -> Signature:
-        return Signature(self.grid, self.units)
+        return Signature(self.grid, self.units, looked_up=self.looked_up)
+
+    @property
+    @abstractmethod
+    def looked_up(self) -> Mapping[str, frozenset[str]]:
+        """The axes that it finds in maps, each with the folded names that give it its meaning."""
+
+    @abstractmethod
+    def completed(self, points: Points) -> Points:
+        """Return the points with a value on each axis that it can look up."""
 
     @property
     @abstractmethod

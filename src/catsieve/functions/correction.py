@@ -130,6 +130,7 @@ def corrected(
 def _with_exact_totals(function: Function, points: Points, weights: Floats) -> Floats:
     """Scale the weights of all the counted rows so that each bin of the grid keeps its total."""
     flat = function.weights(points, counted=True, flat=True)
-    _, bins = np.unique(points.keys(Grid(None, function.grid.axes)), return_inverse=True)
+    keys = function.completed(points).keys(Grid(None, function.grid.axes))
+    _, bins = np.unique(keys, return_inverse=True)
     scales = sum_by(bins, flat - 1) / np.maximum(sum_by(bins, weights - 1), 1e-300)
     return 1 + (weights - 1) * scales[bins]

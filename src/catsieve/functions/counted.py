@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from catsieve.arrays import Floats, Ints, distinct
 from catsieve.catalog.units import conflict
 from catsieve.cube.codes import OUTSIDE
+from catsieve.cube.fields import Fields
 from catsieve.cube.grid import Grid
 from catsieve.cube.noise import Noise
 from catsieve.cube.runs import Runs
@@ -23,9 +24,11 @@ from catsieve.functions.base import Function, Recognition
 from catsieve.functions.estimators import Columns, Estimator
 from catsieve.functions.fits import Fits
 from catsieve.functions.footprint import Footprint
+from catsieve.functions.lookups import MapLookup, lookups_of
 from catsieve.functions.points import Pixels, Points
 from catsieve.functions.recipe import Recipe
 from catsieve.storage.record import RowCounts
+from catsieve.storage.sky_map import SkyMap
 
 _STRAYS = 1e-3  # the share of rows that may change cell, as between a Gaia id and its position
 
@@ -42,6 +45,27 @@ class Counted(Function):
     recipe: Recipe | None = None  # None for another program's file
     fits: Fits | None = None  # behind a job's own map from sWeights
     variations: Mapping[str, "Counted | None"] = field(default_factory=dict)  # None if it failed
+    maps: Mapping[str, SkyMap] = field(
+        default_factory=dict
+    )  # that its axes use, by the job's names
+
+    @cached_property
+    def lookups(self) -> dict[str, MapLookup]:
+        found = lookups_of(self.recipe, self.maps) if self.recipe and self.maps else {}
+        return {axis.name: found[axis.name] for axis in self.grid.axes if axis.name in found}
+
+    @property
+    def looked_up(self) -> dict[str, frozenset[str]]:
+        # A variation that takes the axis from elsewhere would have no value for it.
+        varied = [own.lookups for own in self.variations.values() if own]
+        return {
+            name: lookup.names
+            for name, lookup in self.lookups.items()
+            if all(name in lookups for lookups in varied)
+        }
+
+    def completed(self, points: Points) -> Points:
+        return points.completed(self.lookups)
 
     @property
     def quantity(self) -> str:
@@ -53,7 +77,7 @@ class Counted(Function):
 
     @property
     def takes_pixels(self) -> bool:
-        return self.footprint is None
+        return not (self.footprint or self.lookups or isinstance(self.grid.sky, Fields))
 
     @property
     def can_be_summed(self) -> bool:
@@ -73,6 +97,7 @@ class Counted(Function):
         return f"{self.name} {self.estimator.digest}"
 
     def keys(self, points: Points) -> Ints:
+        points = self.completed(points)
         if not isinstance(points.place, Pixels):
             return points.keys(self.grid, self.footprint)
         keys = points.keys(self.grid)
@@ -87,7 +112,7 @@ class Counted(Function):
         return np.where(is_beyond, OUTSIDE, keys)
 
     def _on_axes(self, points: Points) -> list[Values]:
-        return [points.values[axis.name] for axis in self.grid.axes]
+        return [self.completed(points).values[axis.name] for axis in self.grid.axes]
 
     def in_cells(self, keys: Ints, level: float | None) -> Columns:
         if self.footprint:
@@ -176,6 +201,8 @@ class Counted(Function):
     def reach(self) -> Runs:
         if self.grid.sky is None:
             return Runs.whole_sky()
+        if isinstance(self.grid.sky, Fields):
+            return self.grid.sky.reach()
         order = self.grid.sky.order
         by_shard = [distinct(shard.keys // self.grid.bins) for shard in self.estimator.cube]
         pixels = np.concatenate(by_shard)
@@ -217,12 +244,20 @@ class Counted(Function):
                 f'"{self.name}" and "{other.name}" are not defined alike, so their successes do '
                 "not add. Write the subsample, and any weight, in the same way in both jobs."
             )
+        if self._map_digests != other._map_digests:
+            raise JobError(
+                "the two take their axes from different maps, so a sum could use neither."
+            )
         if self.origins & other.origins:
             raise JobError(
                 "the two read the same file, whose rows may be counted twice. To join two cuts on "
                 "one catalog, run one job with `where: (one cut) OR (the other)`."
             )
         return self.each_with(other, Counted._plus)
+
+    @property
+    def _map_digests(self) -> set[str]:
+        return {map.record.digest for map in self.maps.values()}
 
     def _plus(self, other: "Counted") -> Self:
         estimator = self.estimator.plus(other.estimator)

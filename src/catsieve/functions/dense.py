@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from catsieve.arrays import Floats, Ints
 from catsieve.cube.axes import Bins
+from catsieve.cube.fields import Fields
 from catsieve.cube.grid import Grid
+from catsieve.cube.sky import Sky
 from catsieve.errors import JobError, suggestion
 from catsieve.expression.sphere import SKY_DEGREES
 from catsieve.functions.base import Function
@@ -61,7 +63,7 @@ def tables(function: Function, level: float) -> Iterator["pd.DataFrame"]:
     for cube in function.occupied():
         labels = function.grid.labels(cube.keys)
         if function.footprint:
-            labels["coverage"] = function.coverage(labels["healpix"])
+            labels["coverage"] = function.coverage(cube.keys // function.grid.bins)
         yield as_table(labels | function.in_cells(cube.keys, checked_level(level)))
 
 
@@ -100,6 +102,8 @@ def _sky_size(grid: Grid) -> int:
 
 
 def healpix_map(function: Function, bin: int, column: str, level: float) -> NDArray[Any]:
+    if isinstance(function.grid.sky, Fields):
+        raise JobError("the cells are fields. For each one's value, query at `pixel_centres()`.")
     pixels = range(_sky_size(function.grid))
     values = columns(function, pixels, range(bin, bin + 1), level, column)[column].ravel()
     return np.array(STATUSES, object)[values] if column == "status" else values
@@ -107,20 +111,21 @@ def healpix_map(function: Function, bin: int, column: str, level: float) -> NDAr
 
 def areas(function: Function) -> Floats:
     count = _sky_size(function.grid)
+    if isinstance(fields := function.grid.sky, Fields):
+        return fields.areas(np.arange(count), function.footprint and function.footprint.excludes)
     refuse_too_large(count, 64)
     return function.coverage(np.arange(count)) * SKY_DEGREES / count
 
 
 def pixel_centres(grid: Grid, pixels: Any) -> Any:
-    import healpy
     from astropy.coordinates import SkyCoord
 
     count = _sky_size(grid)
     if pixels is None:
         refuse_too_large(count, 64)
         pixels = np.arange(count)
-    angles = healpy.pix2ang(healpy.npix2nside(count), np.asarray(pixels), nest=True, lonlat=True)
-    return SkyCoord(*angles, unit="deg", frame=grid.sky and grid.sky.frame)
+    assert grid.sky
+    return SkyCoord(*grid.sky.positions(np.asarray(pixels)), unit="deg", frame=grid.sky.frame)
 
 
 def to_xarray(function: Function, level: float) -> Any:
@@ -133,10 +138,12 @@ def to_xarray(function: Function, level: float) -> Any:
     labels: dict[str, Any] = {}
     if grid.sky:
         pixels = np.arange(len(grid.sky))
-        sizes["healpix"] = len(pixels)
-        labels["healpix"] = ("healpix", pixels)
+        cell = grid.sky.cell_name
+        sizes[cell] = len(pixels)
+        labels |= {name: (cell, column) for name, column in grid.sky.labels(pixels).items()}
         if function.footprint:
-            labels["coverage"] = ("healpix", function.coverage(pixels))
+            labels["coverage"] = (cell, function.coverage(pixels))
+    if isinstance(grid.sky, Sky):
         attributes |= {"order": grid.sky.order, "frame": grid.sky.frame, "ordering": "NESTED"}
     for axis in grid.axes:
         # An axis may share its name with a column, such as `n`.

@@ -21,9 +21,10 @@ from catsieve.cube.within import Within
 from catsieve.errors import JobError
 from catsieve.functions import regrid
 from catsieve.functions.pairs import Pairs, design_effects
-from catsieve.functions.stored import StoredCube, Writer
+from catsieve.functions.stored import StoredCube
 from catsieve.prior import beta
 from catsieve.prior.posteriors import Posteriors
+from catsieve.storage.record import Writer
 
 Columns = dict[str, NDArray[Any]]
 

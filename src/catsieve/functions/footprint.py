@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from catsieve.arrays import Bools, Floats, Ints
+from catsieve.cube.fields import Fields
 from catsieve.cube.runs import DEEPEST, Runs
 from catsieve.cube.sky import Frame, Sky
 from catsieve.expression.sphere import TO_GALACTIC, chord, vectors
@@ -41,8 +42,13 @@ class Footprint(ABC):
             self._runs[frame] = self._drawn(frame)
         return self._runs[frame]
 
-    def coverage(self, sky: Sky, pixels: Ints) -> Floats:
-        """Return the share of each pixel that lies within it."""
+    def coverage(self, sky: Sky | Fields, pixels: Ints) -> Floats:
+        """Return the share of each pixel or field that lies within it."""
+        if isinstance(sky, Fields):
+            fields, places = np.unique(pixels, return_inverse=True)
+            return (sky.areas(fields, self.excludes) / np.maximum(sky.areas(fields), 1e-300))[
+                places
+            ]
         return self.runs(sky.frame).shares(pixels, sky.order)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -63,6 +69,9 @@ class Circles(Footprint):
 
     def __hash__(self) -> int:
         return len(self.centres)
+
+    def as_fields(self) -> Fields:
+        return Fields(np.ascontiguousarray(self.centres), np.array(self.radii))
 
     @cached_property
     def _tree(self) -> Any:
@@ -181,3 +190,13 @@ def footprint_from(data: bytes) -> Footprint:
                 Runs(file["bounds"]), "galactic" if file.get("frame") == "galactic" else "icrs"
             )
         return Circles(file["centres"], file["radius"])
+
+
+def fields_to_bytes(fields: Fields) -> bytes:
+    return Circles(fields.centres, fields.radii).to_bytes()
+
+
+def fields_from(data: bytes) -> Fields:
+    circles = footprint_from(data)
+    assert isinstance(circles, Circles)
+    return circles.as_fields()

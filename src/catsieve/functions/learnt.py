@@ -15,17 +15,10 @@ from catsieve.cube.sparse import Cube
 from catsieve.cube.within import Within
 from catsieve.functions.estimators import Bayesian, FixedPrior, NoPrior
 from catsieve.functions.spec import Prior, prior_shapes
-from catsieve.functions.stored import (
-    PriorRecord,
-    Reader,
-    ShardRecord,
-    StoredCube,
-    Writer,
-    store_cube,
-)
+from catsieve.functions.stored import PriorRecord, ShardRecord, StoredCube, store_cube
 from catsieve.prior.beta import FIXED_PRIORS
 from catsieve.prior.posteriors import Audit, Balance, Posteriors
-from catsieve.storage.record import CheckedFile
+from catsieve.storage.record import CheckedFile, Reader, Writer
 
 if TYPE_CHECKING:
     from catsieve.prior.counts import Counts

@@ -15,7 +15,8 @@ from catsieve.cube.grid import Grid
 from catsieve.cube.sharded import DerivedCube, ShardedCube, Term
 from catsieve.cube.sparse import Cube
 from catsieve.functions import regrid
-from catsieve.functions.stored import ShardRecord, StoredCube, Writer, store_cube
+from catsieve.functions.stored import ShardRecord, StoredCube, store_cube
+from catsieve.storage.record import Writer
 
 FOLDER = "pairs"
 # Σ w w′ over the pairs in which both pass, both fail, and only the first passes.

@@ -1,9 +1,9 @@
 """The points at which a function is asked: a place on the sky, and a value on each axis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from catsieve.binding.arguments import in_unit, values_of
 from catsieve.catalog.frames import GALACTIC, to_icrs
 from catsieve.cube.axes import Axis, Bins
 from catsieve.cube.codes import MISSING, OUTSIDE
+from catsieve.cube.fields import Fields
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError, quoted
-from catsieve.expression.values import Values
+from catsieve.expression.values import NULL, Values
 from catsieve.functions.footprint import Footprint
 
 
@@ -44,7 +45,19 @@ class Positions:
     def as_floats(self) -> list[Floats]:
         return [self.longitudes, self.latitudes]
 
-    def pixels(self, sky: Sky) -> Ints:
+    @cached_property
+    def _placed(self) -> dict[Fields, tuple[Ints, Bools]]:
+        return {}
+
+    def in_fields(self, fields: Fields) -> tuple[Ints, Bools]:
+        """Return the field of each position, and which lie in several."""
+        if fields not in self._placed:
+            self._placed[fields] = fields.placed(*self.icrs)
+        return self._placed[fields]
+
+    def pixels(self, sky: Sky | Fields) -> Ints:
+        if isinstance(sky, Fields):
+            return self.in_fields(sky)[0].copy()
         if self.frame == sky.frame:
             return sky.from_own_frame(self.longitudes, self.latitudes)
         return sky.from_icrs(*self.icrs)
@@ -55,17 +68,14 @@ class Positions:
 
 @dataclass(frozen=True)
 class Pixels:
-    """Whole pixels, which may be `MISSING` or `OUTSIDE`. Otherwise they act as their centres."""
+    """Whole pixels or fields, or `MISSING` or `OUTSIDE`. Each acts as its centre."""
 
     numbers: Ints
-    sky: Sky
+    sky: Sky | Fields
 
     @cached_property
     def _centres(self) -> Positions:
-        import healpy
-
-        known = np.maximum(self.numbers, 0)
-        angles = healpy.pix2ang(2**self.sky.order, known, nest=True, lonlat=True)
+        angles = self.sky.positions(np.maximum(self.numbers, 0))
         longitudes, latitudes = np.where(self.numbers >= 0, angles, np.nan)
         return Positions(longitudes, latitudes, self.sky.frame)
 
@@ -82,10 +92,11 @@ class Pixels:
     def as_floats(self) -> list[Floats]:
         return [self.numbers.astype(np.float64)]
 
-    def pixels(self, sky: Sky) -> Ints:
+    def pixels(self, sky: Sky | Fields) -> Ints:
         if sky == self.sky:
             return self.numbers.copy()
-        if sky.frame == self.sky.frame and sky.order <= self.sky.order:
+        are_healpix = isinstance(sky, Sky) and isinstance(self.sky, Sky)
+        if are_healpix and sky.frame == self.sky.frame and sky.order <= self.sky.order:
             coarser = self.numbers >> 2 * (self.sky.order - sky.order)
         else:
             coarser = self._centres.pixels(sky)
@@ -98,6 +109,10 @@ class Pixels:
 Place = Positions | Pixels
 
 
+class Lookup(Protocol):
+    def at(self, place: Place, length: int) -> Values: ...
+
+
 @dataclass(frozen=True)
 class Points:
     length: int
@@ -107,6 +122,7 @@ class Points:
     # Several subsamples and several calls ask for the same cells.
     _keys: dict[tuple[Grid, Footprint | None], Ints] = field(default_factory=dict, init=False)
     _distinct: list[tuple[Ints, Ints, Ints]] = field(default_factory=list, init=False)
+    _completed: dict[tuple["Lookup", ...], "Points"] = field(default_factory=dict, init=False)
 
     @classmethod
     def joined(cls, parts: Sequence["Points"]) -> "Points":
@@ -122,6 +138,16 @@ class Points:
     def take(self, rows: Ints) -> "Points":
         values = {name: column.take(rows) for name, column in self.values.items()}
         return Points(len(rows), self.place and self.place.take(rows), values)
+
+    def completed(self, lookups: Mapping[str, "Lookup"]) -> "Points":
+        """Return the points with a value, from maps, on each of these axes that has none."""
+        wanted = {name: own for name, own in lookups.items() if name not in self.values}
+        if not (wanted and self.place):
+            return self
+        if (key := tuple(wanted.values())) not in self._completed:
+            found = {name: own.at(self.place, self.length) for name, own in wanted.items()}
+            self._completed[key] = Points(self.length, self.place, {**self.values, **found})
+        return self._completed[key]
 
     def as_floats(self) -> list[Floats]:
         """Return its place and its numeric values."""
@@ -192,14 +218,35 @@ class Signature:
     units: Mapping[str, str]  # of the axes whose files state one
     further_axes: Sequence[str] = ()  # that have no bins, as only a callable takes them
     takes_anything: bool = False  # true if there is a callable, which may want more
+    looked_up: Collection[str] = ()  # the axes that it can find in maps, given a position
 
     def arguments(self, coords: Any, given: Mapping[str, Any], *further: Any) -> Arguments:
         """Check and broadcast a SkyCoord, a keyword for each axis, and any further arrays."""
         self._check_names(given)
-        if coords is not None and not (self.grid.sky or self.takes_anything):
+        if coords is not None and not self.takes_positions:
             raise JobError("this result has no `sky`, so it takes no coordinates.")
+        if coords is None and (absent := [name for name in self.looked_up if name not in given]):
+            raise JobError(f"give a SkyCoord at which to look up {quoted(absent)}, or a value.")
         has_place = self.grid.sky is not None or coords is not None
-        place, place_shape = _positions(coords) if has_place else (None, ())
+        place, place_shape = positions_of(coords) if has_place else (None, ())
+        return self._broadcast(place, place_shape, given, further)
+
+    def members(self, given: Mapping[str, Any], *further: Any) -> Arguments:
+        """Check and broadcast the values of a population, which has no positions yet."""
+        self._check_names(given)
+        return self._broadcast(None, (), given, further)
+
+    @property
+    def takes_positions(self) -> bool:
+        return bool(self.grid.sky or self.takes_anything or self.looked_up)
+
+    def _broadcast(
+        self,
+        place: Positions | None,
+        place_shape: tuple[int, ...],
+        given: Mapping[str, Any],
+        further: Sequence[Any],
+    ) -> Arguments:
         columns = [values_of(in_unit(value, self.units.get(name))) for name, value in given.items()]
         columns += map(values_of, further)
         shapes = [place_shape, *(shape for _, shape in columns)]
@@ -211,7 +258,7 @@ class Signature:
         spread = [_spread(values, own_shape, shape) for values, own_shape in columns]
         by_name = dict(zip(given, spread, strict=False))
         for axis in self.grid.axes:
-            axis.check(by_name[axis.name])
+            axis.check(by_name.get(axis.name, NULL))
         place = place and _spread(place, place_shape, shape)
         return Arguments(shape, Points(int(np.prod(shape)), place, by_name), spread[len(given) :])
 
@@ -219,7 +266,7 @@ class Signature:
         for name in () if self.takes_anything else given:
             self.grid.place_of(name)
         names = [*(axis.name for axis in self.grid.axes), *self.further_axes]
-        if absent := [name for name in names if name not in given]:
+        if absent := [name for name in names if name not in {*given, *self.looked_up}]:
             raise JobError(f"give a value for {quoted(absent)}, as in {absent[0]}=....")
 
 
@@ -230,7 +277,7 @@ def _spread(flat: Any, own_shape: tuple[int, ...], shape: tuple[int, ...]) -> An
     return flat.take(np.broadcast_to(rows, shape).ravel())
 
 
-def _positions(coords: Any) -> tuple[Positions, tuple[int, ...]]:
+def positions_of(coords: Any) -> tuple[Positions, tuple[int, ...]]:
     from astropy.coordinates import BaseCoordinateFrame, SkyCoord
 
     if not isinstance(coords, SkyCoord | BaseCoordinateFrame):

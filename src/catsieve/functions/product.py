@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from catsieve.arrays import Floats, Ints
+from catsieve.cube.fields import Fields
 from catsieve.cube.grid import Grid
 from catsieve.cube.noise import Noise
 from catsieve.cube.runs import Runs
@@ -140,7 +141,22 @@ class Product(Function):
         binned = {axis.name for axis in self.grid.axes}
         required = (name for formula in self.formulas for name in formula.required)
         further = [name for name in dict.fromkeys(required) if name not in binned]
-        return Signature(self.grid, self.units, further, takes_anything=bool(self.formulas))
+        return Signature(self.grid, self.units, further, bool(self.formulas), self.looked_up)
+
+    @property
+    def looked_up(self) -> dict[str, frozenset[str]]:
+        looked_up = {}
+        for axis in self.grid.axes:
+            users = [own for own in self._functions if axis.name in [a.name for a in own.grid.axes]]
+            if all(axis.name in own.looked_up for own in users):
+                looked_up[axis.name] = frozenset().union(*(o.looked_up[axis.name] for o in users))
+        return looked_up
+
+    def completed(self, points: Points) -> Points:
+        """Where two factors look an axis up, this has the first one's values."""
+        for function in self._functions:
+            points = function.completed(points)
+        return points
 
     @property
     def quantity(self) -> str:
@@ -153,7 +169,9 @@ class Product(Function):
     @property
     def takes_pixels(self) -> bool:
         frames = {function.grid.sky.frame for function in self._functions if function.grid.sky}
-        return len(frames) < 2 and not (self.formulas or self.footprint)
+        return (
+            len(frames) < 2 and not self.formulas and all(f.takes_pixels for f in self._functions)
+        )
 
     @property
     def can_be_summed(self) -> bool:
@@ -168,6 +186,7 @@ class Product(Function):
         return np.nan
 
     def _exact_part(self, points: Points) -> Floats:
+        points = self.completed(points) if self.formulas else points
         factors = [_raised(formula(points), formula.power) for formula in self.formulas]
         return np.prod([np.ones(points.length), *factors], axis=0)
 
@@ -276,7 +295,9 @@ class Product(Function):
                 yield from (cube.keys for cube in function.occupied())
                 return
         pixels = np.zeros(1, np.int64)
-        if grid.sky:
+        if isinstance(grid.sky, Fields):
+            pixels = np.arange(len(grid.sky))
+        elif grid.sky:
             refuse_too_large(self.reach().count(grid.sky.order) * grid.bins, 8)
             pixels = self.reach().pixels(grid.sky.order)
         for part in np.array_split(pixels, len(pixels) * grid.bins // _CELLS_AT_ONCE + 1):

@@ -9,7 +9,9 @@ import numpy as np
 
 from catsieve.arrays import Ints
 from catsieve.cube.axes import Axis, Bins, Categories
+from catsieve.cube.fields import Fields
 from catsieve.cube.grid import Grid
+from catsieve.cube.sky import Sky
 from catsieve.errors import JobError, quoted
 
 Regridded = tuple[Grid, list[Ints | None]]
@@ -20,8 +22,8 @@ def same_bins(grid: Grid) -> list[Ints | None]:
 
 
 def lower_order(grid: Grid, order: int) -> Regridded:
-    if grid.sky is None:
-        raise JobError("this result has no `sky`, and so no order.")
+    if not isinstance(grid.sky, Sky):
+        raise JobError(f"this result has {'fields' if grid.sky else 'no `sky`'}, and so no order.")
     if not isinstance(order, Integral) or not 0 <= order <= grid.sky.order:
         raise JobError(f"without a new scan the order can be 0 to {grid.sky.order}, not {order}.")
     return Grid(replace(grid.sky, order=int(order)), grid.axes), same_bins(grid)
@@ -75,14 +77,15 @@ def opened(grid: Grid) -> Grid:
 def common(grids: Sequence[Grid]) -> Grid:
     """Return the coarsest grid whose every cell lies within one cell of each.
 
-    Pixels of two frames do not nest. It then has the finest of them.
+    Pixels of two frames do not nest. It then has the finest of them, or any fields.
     """
     skies = [grid.sky for grid in grids if grid.sky]
     axes: dict[str, Axis] = {}
     for grid in grids:
         for axis in grid.axes:
             axes[axis.name] = _common_axis(axes.get(axis.name, axis), axis)
-    return Grid(max(skies, key=lambda sky: sky.order, default=None), tuple(axes.values()))
+    finest = max(skies, key=lambda sky: (isinstance(sky, Fields), sky.order), default=None)
+    return Grid(finest, tuple(axes.values()))
 
 
 def _common_axis(first: Axis, second: Axis) -> Axis:

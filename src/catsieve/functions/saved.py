@@ -1,12 +1,13 @@
 """A function apart from any job: the record that `save` and the FITS export write."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from pydantic import Field, JsonValue
 
+from catsieve.cube.fields import Fields
 from catsieve.cube.grid import Grid
 from catsieve.cube.sky import Sky
 from catsieve.cube.within import Within
@@ -15,14 +16,15 @@ from catsieve.functions import regrid
 from catsieve.functions.base import Function
 from catsieve.functions.counted import Counted
 from catsieve.functions.estimators import Estimator
-from catsieve.functions.footprint import footprint_from
+from catsieve.functions.footprint import fields_from, fields_to_bytes, footprint_from
 from catsieve.functions.pairs import Pairs
 from catsieve.functions.product import Factor, Product
 from catsieve.functions.recipe import Recipe
-from catsieve.functions.stored import Reader, ShardRecord, StoredCube, Writer, store_cube
+from catsieve.functions.stored import ShardRecord, StoredCube, store_cube
 from catsieve.spec.axis import as_in_a_job, axes_from
 from catsieve.storage.folder import Folder, PathLike
-from catsieve.storage.record import CheckedFile, Record, RowCounts
+from catsieve.storage.record import CheckedFile, Reader, Record, RowCounts, Writer
+from catsieve.storage.sky_map import MapRecord, SkyMap
 from catsieve.version import VERSION
 
 
@@ -41,6 +43,8 @@ class FactorRecord(Record):
     within: list[Within | None]  # by axis, or empty
     estimator: str  # its kind
     settings: dict[str, JsonValue]  # that kind's own
+    fields: CheckedFile | None = None  # in place of `sky`
+    maps: dict[str, MapRecord] = Field(default_factory=dict)
     pairs: list[list[ShardRecord]] = Field(default_factory=list)
     variations: dict[str, "FactorRecord | None"] = Field(default_factory=dict)
 
@@ -92,17 +96,29 @@ def store(function: Function, write: Writer) -> SavedRecord:
             "a callable cannot be saved. Save the other factors, and multiply again after opening "
             "them. Or export the product's values."
         )
+    stored_maps: dict[str, MapRecord] = {}
+
+    def store_map(map: SkyMap) -> MapRecord:
+        """Store each once, however many factors and variations use it."""
+        if (digest := map.record.digest) not in stored_maps:
+            stored_maps[digest] = map.store(write, f"maps/{digest}")
+        return stored_maps[digest]
+
     factors = [
-        _store(factor, f"factor-{at}", write) for at, factor in enumerate(factors_of(function))
+        _store(factor, f"factor-{at}", write, store_map)
+        for at, factor in enumerate(factors_of(function))
     ]
     record = FunctionRecord(name=function.name, factors=factors)
     return SavedRecord(function=record, warnings=[], versions={"catsieve": VERSION})
 
 
-def _store(factor: Factor, folder: str, write: Writer) -> FactorRecord:
+def _store(
+    factor: Factor, folder: str, write: Writer, store_map: Callable[[SkyMap], MapRecord]
+) -> FactorRecord:
     function = factor.function
     estimator = function.estimator
     footprint = function.footprint
+    sky = function.grid.sky
     # The cube may hold other subsamples too.
     own_sums = (
         estimator.onto(function.grid, regrid.same_bins(function.grid)).cube
@@ -112,7 +128,11 @@ def _store(factor: Factor, folder: str, write: Writer) -> FactorRecord:
     return FactorRecord(
         name=function.name,
         power=1 if factor.power == 1 else -1,
-        sky=function.grid.sky,
+        sky=sky if isinstance(sky, Sky) else None,
+        fields=write(f"{folder}/fields.npz", fields_to_bytes(sky))
+        if isinstance(sky, Fields)
+        else None,
+        maps={name: store_map(map) for name, map in function.maps.items()},
         axes={axis.name: as_in_a_job(axis) for axis in function.grid.axes},
         units=dict(function.units),
         rows=function.counts,
@@ -126,7 +146,9 @@ def _store(factor: Factor, folder: str, write: Writer) -> FactorRecord:
         settings=estimator.store(write, folder),
         pairs=[own.store(write, f"{folder}/pairs-{at}") for at, own in enumerate(estimator.pairs)],
         variations={
-            name: _store(Factor(own, 1), f"{folder}/variations/{name}", write) if own else None
+            name: _store(Factor(own, 1), f"{folder}/variations/{name}", write, store_map)
+            if own
+            else None
             for name, own in function.variations.items()
         },
     )
@@ -150,7 +172,8 @@ def load(record: FunctionRecord, read: Reader, kinds: Mapping[str, type[Estimato
 
 
 def _load(record: FactorRecord, read: Reader, kinds: Mapping[str, type[Estimator]]) -> Counted:
-    grid = Grid(record.sky, axes_from(record.axes))
+    sky = fields_from(read(record.fields)) if record.fields else record.sky
+    grid = Grid(sky, axes_from(record.axes))
     cube = StoredCube(grid, read, record.shards)
     names = {name: name for name in record.sums}
     estimator = kinds[record.estimator].load(cube, names, record.settings, record.within)
@@ -170,4 +193,5 @@ def _load(record: FactorRecord, read: Reader, kinds: Mapping[str, type[Estimator
         origins,
         record.recipe,
         variations=varied,
+        maps={name: SkyMap(own, read) for name, own in record.maps.items()},
     )

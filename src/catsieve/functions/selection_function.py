@@ -20,10 +20,12 @@ from catsieve.functions.base import Function
 from catsieve.functions.correction import corrected
 from catsieve.functions.counted import Counted
 from catsieve.functions.counted import counted as as_counted
+from catsieve.functions.effective import Population, effective
 from catsieve.functions.fits import Fits
 from catsieve.functions.learnt import under_prior
 from catsieve.functions.points import Arguments
 from catsieve.functions.product import Product, ratio
+from catsieve.functions.randoms import randoms
 from catsieve.functions.spec import RESERVED_NAMES, PriorChoice
 from catsieve.functions.validation import Validation
 from catsieve.prior.beta import ONE_SIGMA
@@ -42,7 +44,8 @@ class SelectionFunction:
     Efficiency maps, ratios and products are of this class too.
 
     Its methods take a point as `coords`, a SkyCoord in any frame, and a keyword for each axis.
-    `coords` is left out if the grid has no sky. All broadcast together, a masked value is missing,
+    `coords` is left out if the grid has no sky, and an axis that is a map is looked up there unless
+    it is given. All broadcast together, a masked value is missing,
     and a Quantity is converted if the catalog stated a unit. A point that is outside the grid, or
     that no data inform, gives NaN.
 
@@ -287,11 +290,69 @@ class SelectionFunction:
         >>> sf.sample(here, g=[1, 3], c=0, draws=100, seed=1).shape
         (100, 2)
         """
-        if not isinstance(draws, int | np.integer) or draws < 1:
-            raise JobError(f"`draws` is a whole number from 1, but got {draws!r}.")
+        noise = _noise(seed, draws)
         given = self._arguments(coords, axes)
-        drawn = self.function.draw(given.points, Noise.seeded(seed, int(draws)))
+        drawn = self.function.draw(given.points, noise)
         return drawn.T.reshape(draws, *given.shape)
+
+    def effective(
+        self,
+        coords: Any,
+        distmod: Any,
+        /,
+        *,
+        magnitudes: Sequence[str] = (),
+        extinction: Mapping[str, Any] | None = None,
+        weights: Any = None,
+        draws: int | None = None,
+        seed: Any = None,
+        **axes: Any,
+    ) -> Floats:
+        """Return the share of a population that is selected, by sight line and distance.
+
+        Where the function has no value, it counts as 0.
+
+        Args:
+            coords: The sight lines.
+            distmod: The distance moduli: one list for all, or sight lines by distances.
+            magnitudes: The axes to which `distmod` is added.
+            extinction: What is added to some axes, colours too, each as sight lines by distances.
+            weights: Those of the population's members. The default is equal ones.
+            draws, seed: As for `sample`. With no `draws`, it uses the posterior mean.
+            **axes: The members' intrinsic values, such as an isochrone's.
+
+        Returns:
+            An array of sight lines by distances. Any draws are along a new first dimension.
+
+        >>> sf.effective(here, [0, 2, 4], magnitudes=["g"], g=[0.5, 1.5], c=0).round(2).tolist()
+        [0.67, 0.33, 0.0]
+        """
+        self._refuse_axes_called("effective", "magnitudes", "extinction", "weights")
+        noise = None if draws is None else _noise(seed, draws)
+        population = Population.of(self.function, axes, weights)
+        dimming = extinction or {}
+        return effective(self.function, coords, distmod, magnitudes, dimming, population, noise)
+
+    def randoms(self, n: int, /, *, seed: Any = None, weights: Any = None, **axes: Any) -> Any:
+        """Return random positions within the footprint, as dense as the function.
+
+        Args:
+            n: How many.
+            seed: Anything that `numpy.random.default_rng` takes.
+            weights: Those of the population's members. The default is equal ones.
+            **axes: One value on each axis, or a population's true values, over which the function
+                is averaged. An axis that is a map is looked up at each position.
+
+        Returns:
+            An ICRS SkyCoord.
+
+        >>> bool(sf.randoms(100, seed=1, g=1, c=0).separation(here).deg.max() < 45)
+        True
+        """
+        self._refuse_axes_called("randoms", "weights")
+        if not self.function.signature.takes_positions:
+            raise JobError("this result has no `sky` and no map, so it has no randoms.")
+        return randoms(self.function, n, Population.of(self.function, axes, weights), seed)
 
     def table(self, *, level: float = ONE_SIGMA) -> "pd.DataFrame":
         """Return every occupied cell.
@@ -300,7 +361,8 @@ class SelectionFunction:
             level: The probability between `low` and `high`.
 
         Returns:
-            A row for each cell: `healpix`, the edges of its bins, and the columns of `estimate`.
+            A row for each cell: `healpix` or `field`, the edges of its bins, and the columns of
+            `estimate`.
 
         >>> sf.table()[["g_low", "g_high", "n", "k"]]
            g_low  g_high  n  k
@@ -519,7 +581,8 @@ class SelectionFunction:
         """Return the square degrees of each pixel that lie within the footprint.
 
         Returns:
-            A NESTED array in the grid's frame. With no footprint, every pixel is whole.
+            A NESTED array in the grid's frame. With no footprint, every pixel is whole. For
+            fields, it is in their order, and an overlap counts toward the nearest centre.
 
         >>> round(sf.areas().sum())
         41253
@@ -527,10 +590,11 @@ class SelectionFunction:
         return dense.areas(self.function)
 
     def pixel_centres(self, pixels: Any = None) -> Any:
-        """Return the centres of pixels.
+        """Return the centres of pixels, or of fields.
 
         Args:
-            pixels: Their NESTED numbers. The default is all of them.
+            pixels: Their NESTED numbers, or places in the table of fields. The default is all of
+            them.
 
         Returns:
             A SkyCoord in the grid's frame.
@@ -750,6 +814,12 @@ class SelectionFunction:
 
     def __repr__(self) -> str:
         return f"<SelectionFunction {self.name}: {self.grid}>"
+
+
+def _noise(seed: Any, draws: int) -> Noise:
+    if not isinstance(draws, int | np.integer) or draws < 1:
+        raise JobError(f"`draws` is a whole number from 1, but got {draws!r}.")
+    return Noise.seeded(seed, int(draws))
 
 
 def product(*factors: Any, name: str | None = None) -> SelectionFunction:

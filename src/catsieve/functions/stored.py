@@ -1,8 +1,6 @@
 """Cubes and learnt priors as files of a result."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,15 +8,7 @@ import pyarrow.parquet as pq
 from catsieve.cube.grid import Grid
 from catsieve.cube.sharded import ShardedCube
 from catsieve.cube.sparse import Cube
-from catsieve.storage.record import CheckedFile, Record
-
-# A result's files lie in its folder, or within an exported FITS file.
-Reader = Callable[[CheckedFile], bytes]
-Writer = Callable[[str, bytes], CheckedFile]  # which takes the file's name
-
-
-def reader_of(folder: Path) -> Reader:
-    return partial(CheckedFile.read, folder=folder)
+from catsieve.storage.record import CheckedFile, Reader, Record, Writer
 
 
 class ShardRecord(CheckedFile):

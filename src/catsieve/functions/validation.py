@@ -12,6 +12,7 @@ import numpy as np
 
 from catsieve.arrays import Floats, Ints
 from catsieve.cube.sharded import WholeCube
+from catsieve.cube.sky import Sky
 from catsieve.cube.sparse import Cube
 from catsieve.errors import JobError
 from catsieve.functions import regrid
@@ -70,7 +71,9 @@ class Validation:
         ours = (estimator.alpha, estimator.beta) if isinstance(estimator, FixedPrior) else None
         our_name = next((name for name, shapes in priors.items() if shapes == ours), f"Beta{ours}")
         priors = {our_name: ours} | priors
-        tried = list(range(grid.sky.order, -1, -1))[:orders] if grid.sky else [None]
+        tried = (
+            list(range(grid.sky.order, -1, -1))[:orders] if isinstance(grid.sky, Sky) else [None]
+        )
 
         held = []
         predicted = []

@@ -14,18 +14,43 @@ from catsieve.expression.tree import Expression
 from catsieve.join.by_id import ById, FindMatchedIds
 from catsieve.join.by_position import ByPosition
 from catsieve.join.joins import Joins, files_of, prepare
-from catsieve.join.record import JoinRecord, TableAccount
+from catsieve.join.record import Drift, JoinRecord, TableAccount
 from catsieve.join.spec import JoinSection
 from catsieve.text import aligned, plural
 
 _MANY_BY_CHANCE = 0.05  # of the rows used
+_DRIFT_SIGMAS = 4
+
+
+def _matters(account: TableAccount) -> bool:
+    """Say whether the matches show a drift, by which some rows would leave the radius."""
+    drift = account.drift
+    if drift is None or abs(drift.years) < _DRIFT_SIGMAS * drift.error:
+        return False
+    return drift.farthest > (account.radius or 0) / 2
+
+
+def _drift_text(drift: Drift) -> str:
+    if drift.catalog_epoch is None:
+        return f"{drift.years:+.1f} ± {drift.error:.1f} years from the catalog's"
+    return f"{drift.catalog_epoch + drift.years:.1f} ± {drift.error:.1f}"
+
+
+def _epoch_advice(name: str, drift: Drift) -> str:
+    fix = "Give the join its `epoch`, and the catalog's as `motion: {epoch: YEAR}`."
+    if drift.catalog_epoch is not None:
+        fix = f"Add `epoch: {drift.catalog_epoch + drift.years:.1f}` to the join."
+    return (
+        f'the matches with "{name}" are offset along their proper motions, as if its epoch were '
+        f"{_drift_text(drift)}. Stars that move, by up to {drift.farthest:.2g}″, are missed. {fix}"
+    )
 
 
 class JoinWork(Work[JoinRecord]):
     def __init__(self, section: JoinSection, binding: Binding) -> None:
         sky = getattr(binding.sections.get("selection"), "sky", None)
         self._joins = Joins(section.root, sky)
-        binding.binder.tables = self._joins
+        binding.binder.tables["join"] = self._joins
         self._tables = [
             self._joins.join(name, binding.binder, binding.columns) for name in section.root
         ]
@@ -59,6 +84,8 @@ class JoinWork(Work[JoinRecord]):
                         f"{account.catalog_missing:,} rows of the catalog have no position, and so "
                         f'count as not found in "{name}". Give them one, or cut them with `where`.'
                     )
+                if account.drift and _matters(account):
+                    run.warnings.append(_epoch_advice(name, account.drift))
                 if not account.used:
                     run.warnings.append(f'no row of "{name}" matches the catalog.')
                 elif (account.chance or 0) > _MANY_BY_CHANCE * account.used:
@@ -109,6 +136,8 @@ class JoinAnalysis(Analysis[Any, JoinRecord]):
                     f"{plural(n, 'row')} of {whose}" for whose, n in counts_by_table.items() if n
                 ]
                 lines.append(f"  Missing {key}: {' and '.join(said)}")
+            if rows.drift:
+                lines.append(f"  The epoch of {name}, by its matches: {_drift_text(rows.drift)}")
         return lines
 
     def page(self, stored: _Stored, subsample: str | None) -> Page:

@@ -15,7 +15,8 @@ from catsieve.catalog.source import BATCH_ROWS, field
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError
 from catsieve.expression.sphere import SKY_DEGREES, arc, vectors
-from catsieve.expression.tree import Expression
+from catsieve.expression.tree import Expression, columns_of
+from catsieve.join.motion import Moved, bind_motion, drift_of
 from catsieve.join.nearest import Nearest, fine_order, spots
 from catsieve.join.record import TableAccount
 from catsieve.join.spec import TableSection
@@ -43,6 +44,14 @@ class ByPosition(SecondTable):
     def __init__(self, name: str, section: TableSection, binder: Binder, own: Position) -> None:
         super().__init__(name, section, binder)
         self.own = own
+        self._motion = bind_motion(binder, section, self.keys)
+        if self._motion and self._motion.pmra.columns & set(columns_of(own.expressions)):
+            if section.epoch:
+                raise self._error("`match` moves the rows already. Remove that, or `epoch`.")
+            self._motion = None
+        if self._motion and section.epoch:
+            self.own = Moved(**vars(own), motion=self._motion, epoch=section.epoch)
+            self._motion = None  # of which the matches would show the epoch
         self._radius = degrees_in(section.within or "")
         self._position = bind_position(
             self.table, section.coordinates(), self.keys, section.unit, f"join.{name}"
@@ -54,11 +63,11 @@ class ByPosition(SecondTable):
             )
         if candidates > _CROWDED and not section.reuse:
             raise self._too_wide()
-        self._make_columns(own.expressions, _SEPARATION)
+        self._make_columns(self.own.expressions, _SEPARATION)
 
     @property
     def own_expressions(self) -> list[Expression]:
-        return self.own.expressions
+        return [*self.own.expressions, *(self._motion.expressions if self._motion else ())]
 
     def _too_wide(self) -> JobError:
         return self._error(
@@ -96,7 +105,8 @@ class ByPosition(SecondTable):
         by_pixel = self._store_by_pixel(staging, loaded)
         loaded.keys.clear()
         pa.default_memory_pool().release_unused()  # or the workers' memory comes on top of it
-        nearest = Nearest(self.own, self._radius, bool(self.section.reuse), self.prepared, staging)
+        reuse = bool(self.section.reuse)
+        nearest = Nearest(self.own, self._motion, self._radius, reuse, self.prepared, staging)
         found = run.engine.reduce(f"Matching {self.name}", nearest, self.catalog.chunks)
         if found.pairs > 2 * MAX_ROWS:
             raise self._error(f"there are more matches than the limit of {2 * MAX_ROWS:,}.")
@@ -140,6 +150,7 @@ class ByPosition(SecondTable):
             chance=strangers * math.pi * self._radius**2,
             radius=radius,
             separations=counts.tolist(),
+            drift=drift_of(found.sample, self._radius, found.fastest),
         )
 
     def _are_nearest(

@@ -6,7 +6,7 @@ from functools import partial
 
 from catsieve.analysis.base import Run
 from catsieve.binding.binder import Binder
-from catsieve.binding.positions import Position, bind_position
+from catsieve.binding.positions import Position, bind_position, usual_position
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File
 from catsieve.catalog.frames import GALACTIC
@@ -15,7 +15,7 @@ from catsieve.join.by_id import ById
 from catsieve.join.by_position import ByPosition
 from catsieve.join.spec import TableSection
 from catsieve.join.table import SecondTable
-from catsieve.spec.positions import USUAL_POSITION, PositionSection
+from catsieve.spec.positions import PositionSection
 
 
 class Joins:
@@ -57,11 +57,7 @@ class Joins:
             # Beside a table in l and b, these can only be meant as l and b.
             is_galactic = section.l and functions == ["gal_l", "gal_b"]
             return replace(position, frame=GALACTIC) if is_galactic else position
-        hats = parent.catalog.hats
-        usual = {"ra": hats.ra, "dec": hats.dec} if hats else USUAL_POSITION
-        if self._sky:
-            return bind_position(parent, self._sky.coordinates(usual), keys, self._sky.unit)
-        return bind_position(parent, usual, keys, None, None)
+        return usual_position(parent, self._sky, keys)
 
     def used_in(self, expressions: Iterable[Expression | None]) -> list[SecondTable]:
         nodes = nodes_of(expressions)

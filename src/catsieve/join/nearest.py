@@ -1,23 +1,26 @@
 """The pass that finds each table row's nearest catalog rows, or with `reuse` the reverse.
 
-The table is sorted by HEALPix pixel, so a block of the catalog loads only the part that it can
-reach. Only catalog rows in a small pixel beside one of those go into a k-d tree.
+The table is sorted by small HEALPix pixels. Of it and of a block of the catalog, only rows in
+neighbouring pixels go into a k-d tree. They are found from whichever side has fewer rows there, so
+the cost of a block grows neither with the table, nor with the sky that the block spans.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from catsieve.arrays import Floats, Ints, distinct, joined_ranges
+from catsieve.arrays import Floats, Ints, distinct, joined_ranges, look_up
 from catsieve.binding.positions import Position
 from catsieve.cube.sky import Sky
 from catsieve.engine.reduction import Partial, Reduction, Tally
 from catsieve.expression.sphere import SKY_DEGREES, chord, vectors
 from catsieve.expression.tree import Expression, Rows
 from catsieve.join.columns import Prepared
+from catsieve.join.motion import Motion, paired
 from catsieve.storage.staging import Staging
 
 # A table row and a catalog row, their chord, the `spots` of the latter, and whether the table row
@@ -28,6 +31,7 @@ NEAR = np.dtype(
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _BLOCK_ROWS = 1 << 19
+_SAMPLED_PAIRS = 20_000
 # The highest orders of the two kinds of pixel.
 _COARSE = 9
 _FINE = 17
@@ -57,17 +61,37 @@ def _with_neighbours(pixels: Ints, order: int) -> Ints:
     return _distinct(np.append(pixels, around[around >= 0]))
 
 
+def _rows_in(ordered: Ints, pixels: Ints, shift: int = 0) -> tuple[Ints, Ints]:
+    """Return where the rows of each of some pixels start, and how many they are.
+
+    The `pixels` are coarser than the `ordered` ones by `shift` bits.
+    """
+    starts = np.searchsorted(ordered, pixels << shift)
+    sizes = np.zeros(len(pixels), np.int64)
+    has_rows = ordered.take(starts, mode="clip") >> shift == pixels
+    sizes[has_rows] = np.searchsorted(ordered, pixels[has_rows] + 1 << shift) - starts[has_rows]
+    return starts, sizes
+
+
+def _thinned(samples: Sequence[Floats]) -> Floats:
+    joined = np.hstack(samples)
+    return joined[:, :: joined.shape[1] // _SAMPLED_PAIRS + 1]
+
+
 @dataclass(frozen=True)
 class Neighbours(Partial):
     files: list[str]  # each an array of `NEAR`
     pairs: int
     missing: int  # catalog rows with no position
     crowding: float  # the catalog's rows in a square degree about each table row, summed
+    sample: Floats  # of the pairs, as `drift_of` takes them
+    fastest: float  # the greatest proper motion, in radians a year
 
 
 @dataclass(frozen=True)
 class Nearest(Reduction[Neighbours]):
     position: Position  # the catalog's
+    motion: Motion | None  # to sample, if the job gives no epoch
     radius: float
     reuse: bool
     prepared: Prepared
@@ -77,7 +101,7 @@ class Nearest(Reduction[Neighbours]):
 
     @property
     def expressions(self) -> list[Expression]:
-        return self.position.expressions
+        return [*self.position.expressions, *(self.motion.expressions if self.motion else ())]
 
     @property
     def coarse(self) -> int:
@@ -96,6 +120,8 @@ class Nearest(Reduction[Neighbours]):
             left.pairs + right.pairs,
             left.missing + right.missing,
             left.crowding + right.crowding,
+            _thinned([left.sample, right.sample]),
+            max(left.fastest, right.fastest),
         )
 
     def files(self, sums: Neighbours) -> list[str]:
@@ -110,39 +136,66 @@ class _Search:
         self._missing = 0
         self._order = fine_order(nearest.radius)
         self._waiting: list[tuple[Floats, Floats, Ints]] = []
+        self._motions: list[Floats] = []  # the rates and the epochs of the waiting rows
+        self._sample = np.empty((5, 0))
+        self._fastest = 0.0
         self._found: list[Any] = [np.empty(0, NEAR)]
 
     def add(self, rows: Rows) -> None:
         keys = self._nearest.prepared.first_key(rows) + np.arange(rows.length)
         self._waiting.append((*self._nearest.position.icrs(rows), keys))
+        if motion := self._nearest.motion:
+            self._motions.append(np.vstack([motion.rates(rows), motion.epochs(rows)]))
+            self._fastest = max(self._fastest, np.hypot(*self._motions[-1][:2]).max(initial=0))
         if sum(len(keys) for _, _, keys in self._waiting) >= _BLOCK_ROWS:
             self._search()
 
     def _search(self) -> None:
         nearest = self._nearest
         ra, dec, keys = map(np.concatenate, zip(*self._waiting, strict=True))
+        motions = self._motions
         self._waiting = []
+        self._motions = []
         pixels = Sky(self._order).from_icrs(ra, dec)
         self._missing += int(np.count_nonzero(pixels < 0))
-        table_pixels = nearest.prepared.array("pixels")
-        shift = 2 * (self._order - nearest.coarse)
-        counts = np.bincount(pixels[pixels >= 0] >> shift)
-        occupied = np.flatnonzero(counts)
-        reached = _with_neighbours(occupied, nearest.coarse)
-        starts, stops = (np.searchsorted(table_pixels, (reached + end) << shift) for end in (0, 1))
-        sizes = stops - starts
-        candidates = joined_ranges(starts, sizes)
+        near, candidates = self._neighbours(pixels)
         if not len(candidates):
             return
-        inside = reached < len(counts)
-        self._crowding += np.sum(sizes[inside] * counts[reached[inside]]) / nearest.coarse_area
-
-        beside = _with_neighbours(_distinct(table_pixels[candidates]), self._order)
-        near = beside[np.minimum(np.searchsorted(beside, pixels), len(beside) - 1)] == pixels
         search = self._nearest_in_table if nearest.reuse else self._nearest_in_catalog
-        self._found.append(
-            np.rec.fromarrays(search(candidates, ra[near], dec[near], keys[near]), NEAR)
-        )
+        found = np.rec.fromarrays(search(candidates, ra[near], dec[near], keys[near]), NEAR)
+        self._found.append(found)
+        if motions:
+            sampled = _thinned([np.vstack([found["row"], found["key"]])])
+            ours = np.searchsorted(keys, sampled[1])
+            theirs = nearest.prepared.array("vectors")[sampled[0]]
+            pairs = paired(ra[ours], dec[ours], theirs, np.hstack(motions)[:, ours])
+            self._sample = _thinned([self._sample, pairs])
+
+    def _neighbours(self, pixels: Ints) -> tuple[Ints, Ints]:
+        """Return the block's rows and the table's that may be within the radius of each other."""
+        nearest = self._nearest
+        table_pixels = nearest.prepared.array("pixels")
+        by_pixel = np.flatnonzero(pixels >= 0)
+        if not (len(by_pixel) and len(table_pixels)):
+            return by_pixel[:0], by_pixel[:0]
+        by_pixel = by_pixel[np.argsort(pixels[by_pixel])]
+        ordered = pixels[by_pixel]
+        shift = 2 * (self._order - nearest.coarse)
+        occupied = distinct(ordered >> shift)
+        _, sizes = _rows_in(table_pixels, occupied, shift)
+        _, counts = _rows_in(ordered, occupied, shift)
+        self._crowding += float(sizes @ counts) / nearest.coarse_area
+
+        if len(occupied) + sizes.sum() < len(ordered) / 2:
+            reached = _with_neighbours(occupied, nearest.coarse)
+            candidates = joined_ranges(*_rows_in(table_pixels, reached, shift))
+        else:
+            reached = _with_neighbours(distinct(ordered), self._order)
+            candidates = joined_ranges(*_rows_in(table_pixels, reached))
+        if not len(candidates):
+            return candidates, candidates
+        beside = _with_neighbours(distinct(table_pixels[candidates]), self._order)
+        return by_pixel[look_up(beside, ordered) >= 0], candidates
 
     def _query(self, among: Floats, points: Floats) -> tuple[Floats, Ints]:
         """Return the chords to each point's two nearest within the radius, and which those are."""
@@ -189,4 +242,11 @@ class _Search:
         path = self._nearest.prepared.path(f"near{self._chunk}")
         found = np.concatenate(self._found)
         staging.save(path, found)
-        return Neighbours([staging.name_of(path)], len(found), self._missing, float(self._crowding))
+        return Neighbours(
+            [staging.name_of(path)],
+            len(found),
+            self._missing,
+            float(self._crowding),
+            self._sample,
+            float(self._fastest),
+        )

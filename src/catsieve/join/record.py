@@ -5,6 +5,15 @@ from pydantic import Field
 from catsieve.storage.record import ByName, Record
 
 
+class Drift(Record):
+    """How long after the catalog's positions the table's are, as the matches show."""
+
+    years: float
+    error: float
+    catalog_epoch: float | None  # None if it states none
+    farthest: float  # that any row of the catalog moves in those years, in arcseconds
+
+
 class TableAccount(Record):
     """Where a second table's rows went. Each is in the first of `cut` to `used` that applies."""
 
@@ -20,6 +29,7 @@ class TableAccount(Record):
     chance: float | None = None  # this and the rest are for a join by position
     radius: float | None = None  # in arcseconds
     separations: list[int] | None = None  # of the used rows, in equal bins up to the radius
+    drift: Drift | None = None  # if the catalog has proper motions, and the job no epoch
 
 
 class JoinRecord(ByName[TableAccount]):

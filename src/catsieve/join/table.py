@@ -18,7 +18,6 @@ from catsieve.binding.columns import ColumnSource
 from catsieve.catalog import memory
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import File, absolute
-from catsieve.catalog.source import Source
 from catsieve.errors import CatsieveError, JobError
 from catsieve.expression.tree import Expression, Rows, columns_of
 from catsieve.join.columns import Found, Joined, Match, Prepared
@@ -111,15 +110,15 @@ class SecondTable(ABC):
             except CatsieveError as error:
                 self._meanings[name] = JobError(str(error))
             else:
-                self._add(name, Joined(self.match, kept.field), self.table.catalog)
+                source = ColumnSource(self.table.catalog, name)
+                self._add(name, Joined(self.match, kept.field), source)
         for column in computed:
-            described = Source(File(self.name, 0, 0), pa.schema([column]), 1, counted=False)
-            self._add(column.name, Joined(self.match, column), Catalog([described]))
+            self._add(column.name, Joined(self.match, column), ColumnSource.computed(column))
         self._add("found", Found(self.match), None)
 
-    def _add(self, name: str, expression: Expression, catalog: Catalog | None) -> None:
+    def _add(self, name: str, expression: Expression, source: ColumnSource | None) -> None:
         self._meanings[name] = expression
-        self.columns[expression] = ColumnSource(catalog, name) if catalog else None
+        self.columns[expression] = source
 
     def define(self, binder: Binder) -> None:
         """Let the binder's expressions use `<name>.<column>`."""

@@ -8,29 +8,37 @@ import numpy as np
 
 from catsieve.analysis.base import Analysis, Annotator, Application, Binding, Stored
 from catsieve.analysis.page import Page, Verdict
+from catsieve.cube.fields import Fields
+from catsieve.cube.grid import Grid
 from catsieve.errors import UnknownNameError, suggestion
 from catsieve.functions.base import Function
 from catsieve.functions.counted import Counted
 from catsieve.functions.estimators import Columns, Estimator
 from catsieve.functions.fits import Fits
-from catsieve.functions.footprint import footprint_from
+from catsieve.functions.footprint import fields_from, footprint_from
 from catsieve.functions.learnt import LearntPrior, under_prior
 from catsieve.functions.pairs import Pairs
 from catsieve.functions.recipe import Recipe, origins_of
 from catsieve.functions.spec import BetaPrior
-from catsieve.functions.stored import StoredCube, reader_of
+from catsieve.functions.stored import StoredCube
 from catsieve.prior.beta import ONE_SIGMA
 from catsieve.selection.columns import stored_names, successes_name
 from catsieve.selection.rebind import annotators
 from catsieve.selection.record import IdListRecord, SelectionRecord
 from catsieve.selection.run import SelectionWork
 from catsieve.selection.spec import SelectionSection
+from catsieve.storage.record import FolderReader
 from catsieve.text import aligned, error_text, plural
 
 _ROWS_TO_VALIDATE = 100
 _CELLS_LISTED = 24
 
 StoredSelection = Stored[SelectionSection, SelectionRecord]
+
+
+def grid_of(stored: StoredSelection) -> Grid:
+    fields = stored.record.fields
+    return stored.section.grid(fields_from(fields.read(stored.folder)) if fields else None)
 
 
 def no_subsample(name: str, known: Iterable[str]) -> UnknownNameError:
@@ -52,7 +60,7 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
         section = stored.section
         record = stored.record
         assert section.prior
-        cube = StoredCube(section.grid(), reader_of(stored.folder), record.shards)
+        cube = StoredCube(grid_of(stored), FolderReader(stored.folder), record.shards)
         names = stored_names(subsample, weighted=False)
         within = [record.within.get(subsample, {}).get(axis) for axis in section.axes]
         pairs = [Pairs.stored(cube, record.pairs, subsample)] if record.pairs else []
@@ -72,11 +80,12 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
         footprint = (
             footprint_from(record.footprint.read(stored.folder)) if record.footprint else None
         )
+        grid = grid_of(stored)
         varied = {name: own and self.functions(own) for name, own in stored.variations.items()}
         return {
             name: Counted(
                 name,
-                stored.section.grid(),
+                grid,
                 self.estimator(stored, name),
                 record.rows,
                 record.units,
@@ -85,6 +94,7 @@ class CountsAnalysis(Analysis[SelectionSection, SelectionRecord]):
                 _recipe(stored, name),
                 self.fits(stored, name),
                 {variation: own[name] if own else None for variation, own in varied.items()},
+                stored.maps,
             )
             for name in stored.section.subsamples
         }
@@ -198,10 +208,16 @@ def cell_table(functions: Mapping[str, Function]) -> list[str]:
 
 def count_lines(stored: StoredSelection) -> list[str]:
     record = stored.record
-    grid = stored.section.grid()
+    grid = grid_of(stored)
     lines = [f"  Rows: {record.rows}"]
     if grid.sky:
         lines.append(f"  Sky: {grid.sky}, from {record.pixels_from}")
+    if isinstance(grid.sky, Fields):
+        lines.append(
+            f"  In overlaps: {plural(record.in_overlaps, 'row')}, each in its nearest field"
+        )
+        if repeats := len(grid.sky) - len(grid.sky.distinct):
+            lines.append(f"  Repeats of an earlier field, which has their rows: {repeats:,}")
     lines += [f"  Axis {axis}" for axis in grid.axes]
     occupied = sum(shard.cells for shard in record.shards)
     return [*lines, f"  Cells: {occupied:,} occupied of {grid.size:,}"]

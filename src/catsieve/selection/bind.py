@@ -20,6 +20,7 @@ _IDS_IN_A_PIXEL = 2**35  # of order 12, which holds a few hundred stars at the m
 
 def bind_place(binder: Binder, sky: SkySection, *, takes_pixels: bool) -> FromPosition | FromIndex:
     """Bind the positions, or an index of the pixels if those are enough."""
+    order = sky.order or 0
     if sky.source_id:
         index = binder.expression(sky.source_id, (*_KEYS, "source_id"), FromIndex.check)
         if not are_gaia_ids(binder, index):
@@ -28,17 +29,17 @@ def bind_place(binder: Binder, sky: SkySection, *, takes_pixels: bool) -> FromPo
                 "and would put every row in one pixel. Take the pixels from the positions: give "
                 "`sky.ra` and `sky.dec`, or for `apply` add --column ra=ra."
             )
-        return FromIndex(index, Sky(sky.order), f"the Gaia ids in {sky.source_id}")
+        return FromIndex(index, Sky(order), f"the Gaia ids in {sky.source_id}")
     hats = binder.catalog.hats
     usual = {"ra": "ra", "dec": "dec"}
     if hats and not _defines(binder, ["ra", "dec"]):
         usual = {"ra": hats.ra, "dec": hats.dec}
         is_redefined = sky.ra or sky.dec or sky.l or _defines(binder, [hats.ra, hats.dec])
-        is_indexed = hats.index in binder.catalog.columns and sky.order <= hats.order
+        is_indexed = hats.index in binder.catalog.columns and order <= hats.order
         if is_indexed and takes_pixels and sky.frame == "icrs" and not is_redefined:
             with binder.document.at(*_KEYS):
                 index = binder.tried(Column(hats.index), FromIndex.check)
-            return FromIndex(index, Sky(sky.order), f"the HATS index {hats.index}", 2 * hats.order)
+            return FromIndex(index, Sky(order), f"the HATS index {hats.index}", 2 * hats.order)
     return FromPosition(bind_position(binder, sky.coordinates(usual), _KEYS, sky.unit))
 
 

@@ -17,8 +17,8 @@ from catsieve.errors import JobError, missing_extra
 from catsieve.functions.footprint import Moc
 
 MAX_BYTES = 2 << 30
-_FRAMES: dict[str, Frame] = dict.fromkeys(("C", "Q", "ICRS", "CELESTIAL", "EQUATORIAL"), "icrs")
-_FRAMES |= dict.fromkeys(("G", "GALACTIC"), "galactic")
+FRAMES: dict[str, Frame] = dict.fromkeys(("C", "Q", "ICRS", "CELESTIAL", "EQUATORIAL"), "icrs")
+FRAMES |= dict.fromkeys(("G", "GALACTIC"), "galactic")
 _FOR_FIELDS = "For a table of fields, write `footprint: {fields: FILE, radius: 1 deg}`."
 
 
@@ -119,7 +119,7 @@ def _from_healpix(file: File, table: Any, frame: Frame | None) -> Moc:
 
     header = table.header
     system = str(header.get("COORDSYS", "")).strip().upper()
-    if system not in _FRAMES and (system or not frame):
+    if system not in FRAMES and (system or not frame):
         advice = "Write `footprint: {map: FILE, frame: icrs}`, or `frame: galactic`."
         raise JobError(
             f"{file.path} is in the frame {system}, which catsieve does not convert."
@@ -141,7 +141,7 @@ def _from_healpix(file: File, table: Any, frame: Frame | None) -> Moc:
     if header["ORDERING"].upper() == "RING":
         pixels = healpy.ring2nest(nside, pixels)
     return Moc(
-        Runs.of_pixels(pixels, healpy.nside2order(nside)), _FRAMES.get(system) or frame or "icrs"
+        Runs.of_pixels(pixels, healpy.nside2order(nside)), FRAMES.get(system) or frame or "icrs"
     )
 
 

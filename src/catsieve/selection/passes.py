@@ -8,6 +8,7 @@ import numpy as np
 from catsieve.arrays import Bools, Floats, Ints
 from catsieve.cube.axes import Bins
 from catsieve.cube.codes import MISSING
+from catsieve.cube.fields import Fields
 from catsieve.cube.sparse import Accumulator, Cube
 from catsieve.cube.within import BinMoments, Within, is_measured
 from catsieve.engine.reduction import Partial, Reduction, Tally
@@ -15,6 +16,7 @@ from catsieve.expression.candidates import candidates_in, events_of, pairs_of
 from catsieve.expression.tree import Expression, Rows
 from catsieve.functions import pairs
 from catsieve.functions.footprint import Footprint
+from catsieve.functions.points import Positions
 from catsieve.selection import shards
 from catsieve.selection.columns import successes_name
 from catsieve.selection.locator import Locator
@@ -30,6 +32,7 @@ class CountSums(Partial):
     files: list[str]
     outlines: dict[str, list[shards.Outline]]  # of each chunk's cubes, by the folder they go to
     within: dict[str, dict[str, Within]]  # by subsample and axis
+    in_overlaps: int = 0  # the used rows that lie in several fields
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class Count(Reduction[CountSums]):
             left.files + right.files,
             {folder: own + right.outlines[folder] for folder, own in left.outlines.items()},
             {name: _added(left.within[name], right.within[name]) for name in left.within},
+            left.in_overlaps + right.in_overlaps,
         )
 
     def files(self, sums: CountSums) -> list[str]:
@@ -85,6 +89,7 @@ class Counting:
         self._count = count
         self._chunk = chunk
         self._read = 0
+        self._in_overlaps = 0
         self._matchers = {own.name: own.matcher(count.staging, chunk) for own in count.subsamples}
         self._within: dict[str, dict[str, Within]] = {name: {} for name in self._matchers}
         self.cells = Accumulator(count.sum_types, count.locator.grid.size)
@@ -98,7 +103,11 @@ class Counting:
         locator = self._count.locator
         self._read += rows.length
         rows = rows.where(self._count.where)
-        keys = locator.points(rows).keys(locator.grid, self._count.footprint)
+        points = locator.points(rows)
+        keys = points.keys(locator.grid, self._count.footprint)
+        if isinstance(locator.grid.sky, Fields) and isinstance(points.place, Positions):
+            _, is_shared = points.place.in_fields(locator.grid.sky)
+            self._in_overlaps += int(np.count_nonzero(is_shared & (keys >= 0)))
         self.count(rows, keys, {name: matcher(rows) for name, matcher in self._matchers.items()})
 
     def count(self, rows: Rows, keys: Ints, successes: Mapping[str, Bools]) -> None:
@@ -166,4 +175,5 @@ class Counting:
             used=cube.sums["n"].sum(),
         )
         totals = {name: sums.sum().item() for name, sums in cube.sums.items()}
-        return CountSums(rows, totals, list(map(staging.name_of, files)), outlines, self._within)
+        names = list(map(staging.name_of, files))
+        return CountSums(rows, totals, names, outlines, self._within, self._in_overlaps)

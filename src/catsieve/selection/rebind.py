@@ -21,7 +21,7 @@ from catsieve.functions.recipe import Recipe
 from catsieve.selection.apply import FunctionAnnotator, Thinning
 from catsieve.selection.bind import bind_place
 from catsieve.selection.locator import FromIndex, FromPosition, Locator
-from catsieve.selection.spec import SkySection
+from catsieve.selection.spec import SkySection, stored_sky
 from catsieve.storage.record import Definitions
 
 _Bound = TypeVar("_Bound")
@@ -85,6 +85,10 @@ def _agreed(what: str, found: Sequence[_Bound], meaning: Callable[[_Bound], obje
 def _locator(function: Function, application: Application) -> Locator:
     checks: dict[str, Check | None] = {axis.name: axis.check for axis in function.grid.axes}
     checks |= dict.fromkeys(function.signature.further_axes)
+    given = {name.casefold() for name in application.columns}
+    for name, meanings in function.looked_up.items():
+        if not given & meanings:
+            del checks[name]
     axes = {}
     for name, check in checks.items():
         users = [recipe for recipe in function.recipes if name in recipe.axes.values()]
@@ -94,7 +98,7 @@ def _locator(function: Function, application: Application) -> Locator:
         found = [_axis(binder, name, check, unit) for binder in binders]
         axes[name] = _agreed(f'"{name}"', found, lambda expression: expression.signature)
 
-    if function.grid.sky is None:
+    if function.grid.sky is None and function.looked_up.keys() <= axes.keys():
         return Locator(function.grid, _place_for_callables(function, application), axes)
     on_sky: list[Definitions] = [recipe for recipe in function.recipes if recipe.sky]
     places = [_place(function, own, application) for own in on_sky or [Definitions()]]
@@ -121,9 +125,7 @@ def _place(
 ) -> FromPosition | FromIndex:
     binder = application.binder(job)
     order = function.grid.sky.order if function.grid.sky else 0
-    sky = SkySection.model_validate((job.sky or {}) | {"order": 0}).model_copy(
-        update={"order": order}
-    )
+    sky = stored_sky(job).model_copy(update={"order": order})
     if function.grid.sky:
         sky = sky.model_copy(update={"frame": function.grid.sky.frame})
     # Ids give the pixels only if every factor took its own from them.

@@ -26,3 +26,5 @@ class SelectionRecord(Record):
     within: dict[str, dict[str, Within]] = Field(default_factory=dict)  # by subsample and axis
     pairs: list[ShardRecord] | None = None  # if the rows are candidates
     footprint: CheckedFile | None = None
+    fields: CheckedFile | None = None  # if those are the cells
+    in_overlaps: int = 0  # the used rows that lie in several fields

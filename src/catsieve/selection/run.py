@@ -6,21 +6,24 @@ from functools import partial
 
 from catsieve.analysis.base import Binding, Pending, Run, Work
 from catsieve.catalog.files import File
+from catsieve.cube.fields import Fields
 from catsieve.engine.checkpoints import Memo
 from catsieve.expression.tree import Expression
 from catsieve.functions import pairs
+from catsieve.functions.footprint import fields_to_bytes
 from catsieve.functions.spec import prior_shapes
-from catsieve.functions.stored import PriorRecord, ShardRecord, StoredCube, reader_of
+from catsieve.functions.stored import PriorRecord, ShardRecord, StoredCube
 from catsieve.selection import shards
 from catsieve.selection.bind import bind_place
 from catsieve.selection.columns import stored_names, successes_name
-from catsieve.selection.footprint import bind_footprint
+from catsieve.selection.footprint import bind_fields, bind_footprint
 from catsieve.selection.locator import Locator
 from catsieve.selection.passes import Count, CountSums
 from catsieve.selection.priors import Pull, learn_and_store
 from catsieve.selection.record import IdListRecord, SelectionRecord
 from catsieve.selection.spec import SelectionSection
 from catsieve.selection.subsamples import Subsample, bind_subsample
+from catsieve.storage.record import FolderReader
 from catsieve.storage.staging import Staging
 
 # A parent that lacks this many of a list's ids, and this share of them, gets a warning.
@@ -44,11 +47,15 @@ class SelectionWork(Work[SelectionRecord]):
         self._footprint_files: list[File] = []
         if section.sky and section.sky.footprint:
             self._footprint, self._footprint_files = bind_footprint(binder, section.sky.footprint)
+        fields = None
+        self._field_files: list[File] = []
+        if section.sky and section.sky.fields:
+            fields, self._field_files = bind_fields(binder, section.sky)
         with binder.document.at("selection"):
-            grid = section.grid()
+            grid = section.grid(fields)
         place = None
         if section.sky:
-            place = bind_place(binder, section.sky, takes_pixels=not self._footprint)
+            place = bind_place(binder, section.sky, takes_pixels=not (self._footprint or fields))
         axes = {
             axis.name: binder.column(axis.name, ("selection", "axes", axis.name), axis.check)
             for axis in grid.axes
@@ -76,9 +83,13 @@ class SelectionWork(Work[SelectionRecord]):
         return [self._where, *(expression for _, expression in self.variables())]
 
     @property
+    def axes(self) -> list[Expression]:
+        return list(self.locator.axes.values())
+
+    @property
     def files(self) -> list[File]:
         listed = [file for subsample in self.subsamples for file in subsample.files]
-        return listed + self._footprint_files
+        return listed + self._footprint_files + self._field_files
 
     @property
     def _pixels_from(self) -> str | None:
@@ -120,7 +131,7 @@ class SelectionWork(Work[SelectionRecord]):
         predicted = {name: pull.predicted for name, pull in pulls.items()}
         priors: dict[str, PriorRecord] = {}
         if section.prior == "hierarchical":
-            cube = StoredCube(grid, reader_of(run.staging.result), entries)
+            cube = StoredCube(grid, FolderReader(run.staging.result), entries)
             for name in section.subsamples:
                 with run.engine.timed("Learning the prior"):
                     learnt = learn_and_store(run, cube, name)
@@ -133,7 +144,12 @@ class SelectionWork(Work[SelectionRecord]):
         footprint = None
         if self._footprint:
             footprint = run.staging.store("footprint.npz", self._footprint.to_bytes())
+        fields = None
+        if isinstance(grid.sky, Fields):
+            fields = run.staging.store("fields.npz", fields_to_bytes(grid.sky))
         return SelectionRecord(
+            fields=fields,
+            in_overlaps=sums.in_overlaps,
             rows=sums.rows,
             totals=sums.totals,
             pixels_from=self._pixels_from,

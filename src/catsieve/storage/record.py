@@ -1,7 +1,11 @@
 """What every stored record shares."""
 
+import mmap
+import os
 import zlib
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -64,6 +68,33 @@ class CheckedFile(Record):
                 "Open it again, or rerun the job with --overwrite."
             )
         return data
+
+
+# A result's files lie in its folder, or within an exported FITS file.
+Reader = Callable[[CheckedFile], bytes]
+Writer = Callable[[str, bytes], CheckedFile]  # which takes the file's name
+
+
+@dataclass(frozen=True)
+class FolderReader:
+    folder: Path
+    is_verified: bool = False  # true of files that this run has just written
+
+    def __call__(self, file: CheckedFile) -> bytes:
+        return file.read(self.folder)
+
+    def mapped(self, file: CheckedFile) -> mmap.mmap:
+        """Return a file of which only the pages that are used are read, once it is verified."""
+        path = self.folder / file.file
+        with reading(str(path)), path.open("rb") as stream:
+            if not self.is_verified:
+                _verify(file, self.folder, os.fstat(stream.fileno()).st_mtime_ns)
+            return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+@cache
+def _verify(file: CheckedFile, folder: Path, modified: int) -> None:
+    file.read(folder)
 
 
 class InputFile(Record):
@@ -144,12 +175,18 @@ class Average:
         return f"{self.mean:.6g} ± {self.error:.2g}{syst}, over {self.rows:,} rows"
 
 
+class MapOrigin(Record):
+    section: dict[str, JsonValue]  # as in the job, with an absolute path
+    digest: str | None  # of its values, if they were stored
+
+
 class Definitions(Record):
     """How a job came from a catalog's columns to its own, as it wrote that."""
 
     candidates: list[dict[str, str]] = Field(default_factory=list)
     columns: dict[str, str] = Field(default_factory=dict)
     join: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)  # that can be read again
+    maps: dict[str, MapOrigin] = Field(default_factory=dict)
     where: str | None = None
     sky: dict[str, JsonValue] | None = None
     units: dict[str, str] = Field(default_factory=dict)  # of the columns read, by folded names

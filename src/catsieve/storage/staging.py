@@ -92,9 +92,9 @@ class Staging:
             yield draft
             self.settle(draft, path)
 
-    def store(self, name: str, data: bytes | memoryview) -> CheckedFile:
-        """Write a file of the result, and return its entry for the record."""
-        with self.write(self.result / name) as draft:
+    def store(self, name: str, data: bytes | memoryview, root: Path | None = None) -> CheckedFile:
+        """Write a file of the result, or below another root, and return its entry for a record."""
+        with self.write((root or self.result) / name) as draft:
             draft.write_bytes(data)
         return CheckedFile(file=name, crc32=zlib.crc32(data))
 

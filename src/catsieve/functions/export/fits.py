@@ -2,7 +2,8 @@
 
 | extension | holds |
 |---|---|
-| `BIN0`, `BIN1`, … | a HEALPix table for each bin; or with no sky, `CELLS` |
+| `BIN0`, `BIN1`, … | a HEALPix table for each bin; or with fields or no sky, `CELLS` |
+| `FIELDS` | the centre, radius and area of each, if they are the cells |
 | `JOB` | the definitions and the prior of each factor, as lines of JSON |
 | `FOOTPRINT` | the fields or the MOC |
 | `CATSIEVE` | the files that `save` writes, as a ZIP archive, from which `catsieve.open` reads |
@@ -20,10 +21,11 @@ from typing import Any
 
 import numpy as np
 
-from catsieve.arrays import Ints
+from catsieve.arrays import Floats, Ints
 from catsieve.catalog.files import reading
+from catsieve.cube.fields import Fields
 from catsieve.cube.runs import DEEPEST
-from catsieve.cube.sky import Sky
+from catsieve.cube.sky import UNSEEN, Sky
 from catsieve.errors import JobError
 from catsieve.functions import dense, saved
 from catsieve.functions.base import Function
@@ -34,7 +36,6 @@ from catsieve.storage.record import FORMAT, CheckedFile
 from catsieve.version import VERSION
 
 _BLOCK = 2880  # bytes, to which FITS pads
-_UNSEEN = -1.6375e30  # HEALPix's mark for a pixel with no value
 _ARCHIVE = "CATSIEVE"
 
 
@@ -53,8 +54,10 @@ def write(function: Function, path: Path, level: float) -> str:
     from astropy.io import fits
 
     grid = function.grid
+    dense.refuse_too_large(grid.size if isinstance(grid.sky, Fields) else 0, 200)
     labels = {}
-    for name, column in grid.labels(np.arange(grid.bins)).items():
+    is_healpix = isinstance(grid.sky, Sky)
+    for name, column in grid.labels(np.arange(grid.bins if is_healpix else grid.size)).items():
         if name != "healpix":
             is_text = column.dtype.kind == "U"
             plain_name = re.sub("[^A-Za-z0-9_]", "_", name)
@@ -74,12 +77,15 @@ def write(function: Function, path: Path, level: float) -> str:
     }
     fits.PrimaryHDU(header=fits.Header(cards)).writeto(path)
     extensions = _about(function)
-    if grid.sky is None:
+    if not is_healpix:
         taken = {name.upper() for name in labels}
         for name, column in described.items():
-            labels[f"SF_{name}" if name in taken else name] = column[0]
+            labels[f"SF_{name}" if name in taken else name] = column.ravel()
         extensions.insert(0, _table(labels, "CELLS"))
         advice = "Its first table has a row for each cell."
+        if isinstance(grid.sky, Fields):
+            fields = _circles_table(grid.sky, "FIELDS", AREA=dense.areas(function))
+            extensions.insert(1, fields)
     else:
         _append_maps(function, path, np.asarray(pixels), described, labels)
         extensions.append(_table({"HDU": np.arange(grid.bins) + 1, **labels}, "BINS"))
@@ -94,8 +100,8 @@ def write(function: Function, path: Path, level: float) -> str:
 def _needed_pixels(function: Function) -> Ints | range:
     """Return the pixels that may have a value, or all if those are most of the sky."""
     sky = function.grid.sky
-    if sky is None:
-        return range(1)
+    if not isinstance(sky, Sky):
+        return range(function.grid.pixels)
     reach = function.reach()
     if not 0 < reach.count(sky.order) < len(sky) / 2:
         return range(len(sky))
@@ -109,7 +115,7 @@ def _healpix_cards(sky: Sky, *, is_partial: bool) -> dict[str, Any]:
         "ORDERING": "NESTED",
         "COORDSYS": "C" if sky.frame == "icrs" else "G",
         "NSIDE": 2**sky.order,
-        "BAD_DATA": _UNSEEN,
+        "BAD_DATA": UNSEEN,
     }
     if is_partial:
         return cards | {"INDXSCHM": "EXPLICIT", "OBJECT": "PARTIAL"}
@@ -122,10 +128,10 @@ def _append_maps(
 ) -> None:
     """Write a table for each bin, given the columns as pixels by bins."""
     sky = function.grid.sky
-    assert sky
+    assert isinstance(sky, Sky)
     for column in described.values():
         if column.dtype.kind == "f":
-            np.copyto(column, _UNSEEN, where=np.isnan(column))
+            np.copyto(column, UNSEEN, where=np.isnan(column))
     is_partial = len(pixels) < len(sky)
     columns: dict[str, Any] = {"PIXEL": pixels} if is_partial else {}
     columns |= {name: column[:, 0] for name, column in described.items()}
@@ -161,9 +167,11 @@ def _about(function: Function) -> list[Any]:
 
 
 def _without_folders(recipe: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Leave out where the joined tables lay, since the file is to be published."""
+    """Leave out where the joined tables and the maps lay, since the file is to be published."""
     for table in recipe["join"].values() if recipe else ():
         table["catalog"] = [PurePath(path).name for path in table["catalog"]]
+    for map in recipe["maps"].values() if recipe else ():
+        map["section"]["file"] = PurePath(map["section"]["file"]).name
     return recipe
 
 
@@ -177,15 +185,17 @@ def _definitions(function: Function) -> list[dict[str, Any]]:
     return definitions
 
 
-def _footprint_table(footprint: Footprint) -> Any:
-    import healpy
+def _circles_table(circles: Fields, name: str, **areas: Floats) -> Any:
+    ra, dec = circles.positions(np.arange(len(circles)))
+    table = _table({"RA": ra, "DEC": dec, "RADIUS": circles.radii, **areas}, name)
+    for column in table.columns:
+        column.unit = "deg2" if column.name in areas else "deg"
+    return table
 
+
+def _footprint_table(footprint: Footprint) -> Any:
     if isinstance(footprint, Circles):
-        ra, dec = healpy.vec2ang(footprint.centres, lonlat=True)
-        table = _table({"RA": ra, "DEC": dec, "RADIUS": footprint.radii}, "FOOTPRINT")
-        for column in table.columns:
-            column.unit = "deg"
-        return table
+        return _circles_table(footprint.as_fields(), "FOOTPRINT")
     table = _table({"RANGE": footprint.runs("icrs").bounds}, "FOOTPRINT")
     cards = {"MOCVERS": "2.0", "MOCDIM": "SPACE", "ORDERING": "RANGE", "COORDSYS": "C"}
     table.header.update(cards | {"MOCORD_S": DEEPEST})

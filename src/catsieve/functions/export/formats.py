@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from catsieve.cube.sky import Sky
 from catsieve.errors import JobError, missing_extra, suggestion
 from catsieve.functions import dense
 from catsieve.functions.base import Function
@@ -41,7 +42,8 @@ def _csv(function: Function, path: Path, level: float) -> str:
                     table[axis.name] = table[axis.name].map(_inert)
             table.rename(columns=_inert).to_csv(file, index=False, header=not index)
     advice = "It has a row for each occupied cell."
-    return f"{advice} Pixels: {function.grid.sky}." if function.grid.sky else advice
+    sky = function.grid.sky
+    return f"{advice} Pixels: {sky}." if isinstance(sky, Sky) else advice
 
 
 _WRITERS: dict[str, Callable[[Function, Path, float], str]] = {

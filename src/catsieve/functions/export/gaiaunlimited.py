@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from catsieve.cube.axes import Bins, steps_in
+from catsieve.cube.sky import Sky
 from catsieve.errors import JobError
 from catsieve.expression.sphere import GAIA_ORDER
 from catsieve.functions.base import Function
@@ -22,7 +23,7 @@ def _binning(function: Function) -> dict[str, Any]:
             "gaiaunlimited's file cannot hold a footprint, so it would give values beyond it. "
             "Export to FITS."
         )
-    if grid.sky is None or grid.sky.frame != "icrs" or grid.sky.order > GAIA_ORDER:
+    if not isinstance(grid.sky, Sky) or grid.sky.frame != "icrs" or grid.sky.order > GAIA_ORDER:
         raise JobError(
             f"gaiaunlimited takes ICRS pixels up to order {GAIA_ORDER}, but got: {grid}."
         )

@@ -98,7 +98,7 @@ def _contents(maps: Mapping[str, Function]) -> dict[str, Any]:
     assert sky
     dots = pixels_in_view(first, view)
     drop = 0
-    while first.can_be_summed and len(np.unique(dots >> 2 * drop)) > _PIXELS:
+    while first.can_be_summed and drop < sky.order and len(np.unique(dots >> 2 * drop)) > _PIXELS:
         drop += 1
     if drop:
         maps = {

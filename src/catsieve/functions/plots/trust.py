@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from catsieve.arrays import sum_by
+from catsieve.cube.fields import Fields
 from catsieve.cube.sparse import Cube
 from catsieve.drawing.style import colour, plain, scale
 from catsieve.functions.base import Function
@@ -73,4 +74,5 @@ def plot_residuals(function: Function, validation: Validation, ax: Any) -> None:
     sigmas = np.where(variance > 0, miss / np.sqrt(variance + 0.25), np.nan).reshape(dots.shape)
     look = {"cmap": scale("RdBu_r", "0.6"), "vmin": -_MOST_SIGMAS, "vmax": _MOST_SIGMAS}
     draw_map(ax, view, sigmas, "chosen − predicted, in σ", **look)
-    ax.set_title(plain(f"{function.name}: residuals at order {order}"))
+    cells = "by field" if isinstance(function.grid.sky, Fields) else f"at order {order}"
+    ax.set_title(plain(f"{function.name}: residuals {cells}"))
