@@ -2,11 +2,11 @@
 
 from inspect import isfunction
 
-from bench import cube_cases, size_cases, source_cases, weight_cases
+from bench import cube_cases, size_cases, source_cases, survey_cases, weight_cases
 
 CASES = {
     name: case
-    for module in (cube_cases, source_cases, weight_cases, size_cases)
+    for module in (cube_cases, source_cases, survey_cases, weight_cases, size_cases)
     for name, case in vars(module).items()
     if isfunction(case) and case.__module__ == module.__name__ and not name.startswith("_")
 }

@@ -1,7 +1,10 @@
 """Mock discs, seen through APOGEE's real fields, radii, cohorts and rates."""
 
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.metadata import distribution
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -68,7 +71,7 @@ class Survey:
         return nearest[np.arange(len(nearest)), holds.argmax(axis=1)]
 
 
-def pulls(survey: Survey, seed: int, folder: Path) -> np.ndarray:
+def pulls(survey: Survey, seed: int, folder: Path, prior: str) -> np.ndarray:
     """Return those of the scale length and the scale height in one mock."""
     rng = np.random.default_rng(seed)
     stars = survey.stars(rng)
@@ -77,6 +80,7 @@ def pulls(survey: Survey, seed: int, folder: Path) -> np.ndarray:
         "sky": {"fields": str(folder / "fields.csv"), "radius": "RADIUS"},
         "axes": {"h": {"edges": survey.edges.tolist()}},
         "subsamples": {"seen": "seen"},
+        "prior": prior,
     }
     options = {"output": folder / "result", "overwrite": True, "workers": 0}
     sf = catsieve.run({"selection": selection}, catalog=stars, **options).subsample()
@@ -102,3 +106,17 @@ def pulls(survey: Survey, seed: int, folder: Path) -> np.ndarray:
     drawn = sf.effective(survey.centres, DISTMOD, draws=DRAWS, seed=seed, **population)
     from_function = np.var([fit(one) for one in drawn], axis=0, ddof=1)
     return (best - TRUTH) / np.sqrt(variances + from_function)
+
+
+def _mock(prior: str, seed: int) -> np.ndarray:
+    with TemporaryDirectory() as folder:
+        return pulls(Survey(), seed, Path(folder), prior)
+
+
+def main(mocks: int) -> None:
+    for prior in ("hierarchical", "none"):
+        with ProcessPoolExecutor() as pool:
+            found = np.array(list(pool.map(partial(_mock, prior), range(mocks))))
+        for name, own in zip(("length", "height"), found.T, strict=True):
+            covered = np.mean(np.abs(own) <= 1)
+            print(f"{prior}, scale {name}: mean pull {own.mean():+.2f}, covered {covered:.0%}")

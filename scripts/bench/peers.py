@@ -141,6 +141,25 @@ def lsdb_crossmatch(catalog: str, output: str) -> None:
     pd.DataFrame({"k": [counts["k"].sum()]}).to_parquet(output)
 
 
+def healpy_maps(catalog: str, output: str) -> None:
+    """A file at a time. Each map keeps its ordering and its precision, which is the quickest."""
+    import healpy
+    import numpy as np
+    import pyarrow.parquet as pq
+
+    nested, ring = (healpy.read_map(Path(catalog).with_name(f"{n}.fits"), nest=None) for n in "ab")
+    nside = healpy.get_nside(nested)
+    counts = np.zeros((2, 256))
+    for path in _files(catalog):
+        columns = pq.read_table(path, columns=["ra", "dec", "phot_g_mean_mag"]).columns
+        ra, dec, g = (column.to_numpy() for column in columns)
+        pixels = healpy.ang2pix(nside, ra, dec, nest=True, lonlat=True)
+        cells = (nested[pixels] * 16).astype(int) * 16
+        cells += (ring[healpy.nest2ring(nside, pixels)] * 16).astype(int)
+        counts += np.bincount(cells, None, 256), np.bincount(cells[g < 18], None, 256)
+    np.savetxt(output, counts)
+
+
 def uproot_count(catalog: str, output: str) -> None:
     """Read two branches of every file, and count."""
     import uproot

@@ -111,12 +111,13 @@ def toy(weighted: bool, seed: int, *, checks: bool = True) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/toys", description=__doc__)
     # Some of these import this module.
-    from bench import corrections, fits, prior, real_fits, skies, tag_and_probe
+    from bench import corrections, disc, fits, prior, real_fits, skies, tag_and_probe
 
     seeded = {
         "skies": (skies.main, 6),
         "prior": (prior.main, 3),
         "parts": (prior.parts, 1),
+        "disc": (disc.main, 100),
         "corrections": (corrections.main, 100),
     }
     kinds = ["simple", "fits", "probes", "real", *seeded]

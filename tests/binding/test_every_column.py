@@ -77,6 +77,13 @@ class Source:
         return path
 
 
+def as_map(column, path):
+    pixels = healpy.ang2pix(2**16, WHERE.ra.deg, WHERE.dec.deg, lonlat=True)
+    cards = {"NSIDE": 2**16, "ORDERING": "RING", "COORDSYS": "C", "INDXSCHM": "EXPLICIT"}
+    Table({"PIXEL": pixels, "VALUE": column}, meta=cards).write(path)
+    return str(path)
+
+
 def make(kind, angles, folder):
     frame, lon_unit, lat_unit = ANGLES[angles]
     stored = WHERE.transform_to(frame)
@@ -96,6 +103,12 @@ def make(kind, angles, folder):
         columns = {name: f"old_{name}" for name in NAMES} if kind == "renamed" else {}
         return Source(catalog, {"columns": columns}, "", folder)
 
+    if kind == "a map's":
+        Table({"ra": WHERE.ra, "dec": WHERE.dec}).write(catalog)
+        maps = {
+            name: as_map(table[name], folder / f"{name}.fits") for name in NAMES if name != "bands"
+        }
+        return Source(catalog, {"maps": maps}, "", folder)
     if kind == "a candidate's":
         legs = [table[leg::2] for leg in range(2)]
         hstack(legs, table_names=["1", "2"]).write(catalog)
@@ -113,8 +126,14 @@ def make(kind, angles, folder):
     return Source(catalog, {"join": {"t": join}}, "t.", folder)
 
 
-@pytest.fixture(params=SOURCES)
+@pytest.fixture(params=[*SOURCES, "a map's"])
 def source(request, tmp_path):
+    return make(request.param, "radians", tmp_path)
+
+
+@pytest.fixture(params=SOURCES)
+def table(request, tmp_path):
+    """Any source but a map, which has one number in a pixel, and is looked up by the position."""
     return make(request.param, "radians", tmp_path)
 
 
@@ -157,9 +176,30 @@ def test_in_the_functions_of_the_sky(placed):
     assert found == [passes.sum() for passes in cuts.values()]
 
 
-def test_a_length_is_no_angle(source):
+def test_a_length_is_no_position(table):
     with pytest.raises(JobError, match="no unit of angle"):
-        on_the_sky(source, ra=source["far"], dec=source["lat"])
+        on_the_sky(table, ra=table["far"], dec=table["lat"])
+
+
+def test_as_the_position_in_a_map_and_in_fields(placed):
+    healpy.write_map(placed.folder / "pixel.fits", np.arange(192.0), nest=True, coord="C")
+    pd.DataFrame({"ra": [100], "dec": [20]}).to_csv(placed.folder / "field.csv")
+    sky = {"fields": str(placed.folder / "field.csv"), "radius": "70 deg"}
+    selection = {
+        "sky": sky | {"ra": placed["lon"], "dec": placed["lat"]},
+        "axes": {"pixel": {"range": [0, 192], "step": 1}},
+        "subsamples": {"s": True},
+        "prior": "uniform",
+    }
+    result = placed.run(maps={"pixel": str(placed.folder / "pixel.fits")}, selection=selection)
+    is_inside = WHERE.separation(SkyCoord(100, 20, unit="deg")).deg < 70
+    expected = np.bincount(PIXELS[is_inside], minlength=192)[PIXELS] * is_inside
+    np.testing.assert_array_equal(result.subsample().estimate(WHERE)["n"], expected)
+    applied = catsieve.apply(result, placed.catalog, placed.folder / "p", workers=0)
+    np.testing.assert_array_equal(pd.read_parquet(applied.path)["s_n"].fillna(0), expected)
+
+
+def test_a_length_is_no_angle(source):
     with pytest.raises(JobError, match="no unit of angle"):
         source.successes(f"gal_b({source['far']}, {source['lat']}) > 0")
 
@@ -177,8 +217,8 @@ def test_as_an_axis_that_takes_a_quantity(source):
     assert sf.estimate(**{source["far"]: 1.5 * u.kpc})["n"].item() == np.sum(~IS_NEAR)
 
 
-def test_as_an_array(source):
-    assert source.successes(f"{source['bands']}[1] > -1000") == IS_NEAR.sum()
+def test_as_an_array(table):
+    assert table.successes(f"{table['bands']}[1] > -1000") == IS_NEAR.sum()
 
 
 def test_as_a_weight(source):

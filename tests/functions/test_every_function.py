@@ -13,6 +13,7 @@ import pytest
 import uproot
 import xarray
 from astropy.coordinates import SkyCoord
+from astropy.table import Table
 from click.testing import CliRunner
 from matplotlib.figure import Figure
 
@@ -40,6 +41,7 @@ class Case:
     has_posterior: bool = False
     draws_within: float = 0.03  # of the stated error
     syst: np.ndarray | None = None
+    cells: str = "pixels"  # or "fields", or "map" for a map's value in place of a sky
 
     @property
     def axes(self):
@@ -103,6 +105,7 @@ def kinds(tmp_path_factory):
 
     def run(name, table, **keys):
         selection = {"sky": {"order": 0}, "axes": {"g": {"edges": EDGES}}, "prior": "uniform"}
+        selection |= keys.pop("selection", {})
         job = {"columns": {"g": "mag"}, "selection": selection | {"subsamples": {"s": "a"}}}
         table.to_parquet(folder / f"{name}.parquet")
         job |= keys | {"catalog": str(folder / f"{name}.parquet")}
@@ -121,7 +124,16 @@ def kinds(tmp_path_factory):
     def syst(means):
         return np.linalg.norm(means[1:] - means[0], axis=0)
 
+    pd.DataFrame({"ra": RA[::2], "dec": DEC[::2]}).to_csv(folder / "fields.csv")
+    fields = {"sky": {"fields": str(folder / "fields.csv"), "radius": "20 deg"}}
+    healpy.write_map(folder / "tile.fits", np.arange(12.0), coord="C")
+    tiles = {"sky": None, "axes": {"tile": {"range": [0, 12], "step": 1}, "g": {"edges": EDGES}}}
+    by_map = run("map", rows(1), maps={"tile": str(folder / "tile.fits")}, selection=tiles)
+    in_fields = run("fields", rows(1), selection=fields)
+
     cases = {
+        "of fields": Case(in_fields, mean, variance, has_posterior=True, cells="fields"),
+        "of a map": Case(by_map, mean, variance, has_posterior=True, cells="map"),
         "of candidates": Case(
             twice, twice_mean, twice_mean * (1 - twice_mean) / (n + 2), has_posterior=True
         ),
@@ -163,6 +175,8 @@ def kinds(tmp_path_factory):
 
 
 KINDS = [
+    "of fields",
+    "of a map",
     "of candidates",
     "varied",
     "ratio of varied",
@@ -206,9 +220,20 @@ def test_queries_and_tables(case):
     np.testing.assert_allclose(case.sf.query(COORDS, **case.axes), case.mean)
     np.testing.assert_allclose(case.sf.table()["mean"], case.mean)
     np.testing.assert_allclose(case.sf.to_xarray()["mean"].values.ravel(), case.mean)
-    np.testing.assert_allclose(case.sf.healpix_map(**{case.axis: 1.5}), case.mean[1::2])
     assert case.sf.estimate(COORDS[0], **{case.axis: 7})["status"].item() == "outside"
-    assert case.sf.areas().sum() == pytest.approx(41_253, abs=1)
+    if case.cells == "pixels":
+        np.testing.assert_allclose(case.sf.healpix_map(**{case.axis: 1.5}), case.mean[1::2])
+        assert case.sf.areas().sum() == pytest.approx(41_253, abs=1)
+
+
+def test_populations(case):
+    members = {case.axis: [0.5, 1.5], "weights": [1, 3]}
+    by_pixel = case.mean.reshape(12, 2) @ [0.25, 0.75]
+    found = case.sf.effective(COORDS[::2], [0, 1, 2], magnitudes=[case.axis], **members)
+    np.testing.assert_allclose(found.T, [by_pixel, case.mean[1::2] / 4, np.zeros(12)])
+    randoms = case.sf.randoms(20_000, seed=1, **members)
+    counts = np.bincount(healpy.ang2pix(1, randoms.ra.deg, randoms.dec.deg, lonlat=True))
+    np.testing.assert_allclose(counts / 20_000, by_pixel / by_pixel.sum(), atol=0.008)
 
 
 def test_draws_and_averages(case):
@@ -239,7 +264,8 @@ def test_weights(case):
 
 def test_sums_of_cells(case):
     if case.can_be_summed:
-        assert case.sf.sum_out("sky", case.axis).query() == pytest.approx(
+        place = "tile" if case.cells == "map" else "sky"
+        assert case.sf.sum_out(place, case.axis).query() == pytest.approx(
             case.mean.mean(), rel=0.02
         )
     else:
@@ -323,14 +349,17 @@ def test_exports_and_figures(case, tmp_path):
     np.testing.assert_allclose(
         xarray.load_dataset(tmp_path / "a.nc")["mean"].values.ravel(), case.mean
     )
-    np.testing.assert_allclose(
-        healpy.read_map(tmp_path / "a.fits", hdu=2, nest=True), case.mean[1::2]
-    )
+    if case.cells == "pixels":
+        exported = healpy.read_map(tmp_path / "a.fits", hdu=2, nest=True)
+        np.testing.assert_allclose(exported, case.mean[1::2])
+    else:
+        np.testing.assert_allclose(Table.read(tmp_path / "a.fits", "CELLS")["MEAN"], case.mean)
     ax = case.sf.plot_sky(ax=Figure().subplots(), **{case.axis: 0.5})
     np.testing.assert_allclose(
         np.unique(ax.images[0].get_array().compressed()), np.sort(case.mean[::2])
     )
-    assert "On the sky" in catsieve.report(case.sf, output=tmp_path / "r.html").read_text()
+    chapter = "Along the axes" if case.cells == "map" else "On the sky"
+    assert chapter in catsieve.report(case.sf, output=tmp_path / "r.html").read_text()
 
 
 def test_subsamples_of_one_parent_that_are_not_nested_have_no_ratio(kinds):

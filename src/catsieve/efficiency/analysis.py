@@ -13,7 +13,7 @@ from catsieve.efficiency.fits import MapFits, describe
 from catsieve.efficiency.intervals import WeightSums
 from catsieve.efficiency.record import EfficiencyRecord, MapRecord
 from catsieve.efficiency.run import EfficiencyWork
-from catsieve.errors import suggestion
+from catsieve.errors import JobError, suggestion
 from catsieve.fit.section import ModelSection
 from catsieve.functions.estimators import Estimator
 from catsieve.prior.beta import ONE_SIGMA
@@ -77,6 +77,13 @@ class SelectionAnalysis(CountsAnalysis):
 
     def bind(self, section: SelectionSection, binding: Binding) -> SelectionWork:
         if section.weight is None:
+            model = binding.sections.get(SWeightsAnalysis.name)
+            if isinstance(model, SWeightsSection) and model.count:
+                place = binding.binder.document.place("selection", named=True)
+                raise JobError(
+                    f"{place}: with `count`, a row stands for many events, but this would count "
+                    "it once. Give a `weight` that is made from sWeights."
+                )
             return super().bind(section, binding)
         return EfficiencyWork(section, section.weight, binding)
 

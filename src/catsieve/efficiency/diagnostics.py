@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -109,12 +110,30 @@ class MapDiagnostics:
             )
         for side, chi in enumerate(self.record.goodness):
             yield from self._poor_fits(subsample, side, chi)
+        yield from self._beyond_limits(subsample)
+        for side, models in enumerate(self.fit.models):
+            for name in (name for name, own in models.templates.items() if own.lacks(side)):
+                yield (
+                    f'the template of "{name}" has no rows that {SIDE_NAMES[side]} "{subsample}", '
+                    "so that side has the other's shape. If that is meant, set `pooled: true`."
+                )
         for name, p_value in differing_fixed_values(self.fit.linked.maximum):
             if p_value < POOR:
                 yield (
                     f'"{name}" is fixed, but differs between the bins or sides of "{subsample}" '
                     f"(p = {p_value:.1g}), which biases the efficiency. Free the parameters that "
                     "differ."
+                )
+
+    def _beyond_limits(self, subsample: str) -> Iterator[str]:
+        """A map's yields ignore the job's limits, which would bias a sum over its cells."""
+        model = self.fit.models[1].of(None, 1)
+        for name, setting in compress(model.free.items(), model.is_yield):
+            values = [part.parameters[name] for part in self.record.parts.values()]
+            if min(values) < setting.min or max(values) > setting.max:
+                yield (
+                    f'"{name}" is beyond its limits in the fits behind "{subsample}". Those hold '
+                    "only in the job's own fit: in a small part, a limit would bias the efficiency."
                 )
 
     def _poor_fits(self, subsample: str, side: int, chi: ChiSquare) -> Iterator[str]:

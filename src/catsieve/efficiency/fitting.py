@@ -30,6 +30,7 @@ from catsieve.sweights.spec import SWeightsSection
 from catsieve.sweights.supplier import WeightSupplier
 from catsieve.sweights.weigher import Basis, Weigher, Weighers
 
+_UNDETERMINED = "the map's rows do not determine its shapes. Fix some parameters."
 _BINS_IN_A_WIDTH = 16
 _ROWS_FOR_SIGNED_SUMS = 500  # of a part, below which negative weights may make V⁻¹ singular
 _ROWS_FOR_A_UNIT = 30  # of a cell, from which it has its own typical weight
@@ -64,11 +65,18 @@ class MapFitter:
             samples = _samples(models, parts, pooled, linking)
             start = np.array([*[1.0] * len(self.section.components), *linking.start_of(1)])
             merge = merge_for(pooled[1], start, _BINS_IN_A_WIDTH)
-            if (linked := fit_linked(self.grid, samples, linking, merge)) is None:
+            try:
+                linked = fit_linked(self.grid, samples, linking, merge)
+            except np.linalg.LinAlgError as error:
+                raise FitError(_UNDETERMINED) from error
+            if linked is None:
                 raise FitError(
                     "the shapes give some of the map's rows no density. Narrow the range, or give "
                     "the components under `failing` start values."
                 )
+            curvature = linked.maximum.curvature
+            if not np.isfinite([curvature.own, curvature.of_rows]).all():
+                raise FitError(_UNDETERMINED)
             weighers = self._weighers(linked.maximum, merge)
         engine.checkpoints.depend_on(*linked.maximum.free)
         weights = FittedWeights(linked.maximum, WeightSupplier(observable, weighers))

@@ -20,7 +20,7 @@ from catsieve.efficiency.record import EfficiencyRecord, LoadingsRecord, MapReco
 from catsieve.engine.reduction import Totals
 from catsieve.errors import JobError
 from catsieve.expression.candidates import candidates_in
-from catsieve.expression.tree import Expression, Supplied
+from catsieve.expression.tree import Expression, Supplied, walk
 from catsieve.functions.counted import Counted
 from catsieve.functions.estimators import STATUSES
 from catsieve.prior.beta import ONE_SIGMA
@@ -51,11 +51,16 @@ class EfficiencyWork(SelectionWork):
         sweights = binding.earlier.get(SWeightsWork)
         self._sweights = sweights if sweights and sweights.is_in(self._weight) else None
         self._fitters: dict[str, MapFitter] = {}  # by subsample, if the map has its own fits
+        self._is_weighted_twice = False
         if self._sweights is None:
             if section.failing:
                 place = binder.document.place("selection", "failing", named=True)
                 raise JobError(f"{place}: needs a `weight` that is made from sWeights.")
             return
+        own_weight = self._sweights.observable.weight
+        self._is_weighted_twice = own_weight is not None and any(
+            node.signature == own_weight.signature for node in walk(self._weight)
+        )
         for keys, expression in self.variables():
             self._sweights.refuse_dependent(expression, ("selection", *keys))
         if section.shapes == "separate":
@@ -149,6 +154,11 @@ class EfficiencyWork(SelectionWork):
         }
 
     def start(self, run: Run) -> Pending[SelectionRecord]:
+        if self._is_weighted_twice:
+            run.warnings.append(
+                "the sWeights include `sweights.weight` already, so `selection.weight` applies it "
+                "twice. Leave it out there."
+            )
         plain_count = self.count(run)
         fits: dict[str, MapFit] = {}
         weightings = {}

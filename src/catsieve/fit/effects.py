@@ -11,7 +11,8 @@ likelihood, under a half-Cauchy prior (Chung et al. 2013, Psychometrika 78, 685)
 
 So many effects that the data cannot tell from 0 shrink until the parts share the parameter. An
 effect that the data do show is hardly pulled at all, however large it is. And a part with many
-rows needs no help: its e is left free, so that its fit is the one that it would have alone.
+rows needs no help: its e is left free, so that its fit is the one that it would have alone. So is
+that of an odd part, such as a crack in a detector, whose rows object to the others' shapes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,9 @@ _OF_A_TREND = 0.3
 _OF_A_BIN = 0.1
 
 _OF_THE_MEAN = 3.0  # its τ, which is not learnt
-_ENOUGH = 30  # a yield over its error, at which a part's e has a further spread of 1
+_ENOUGH = 30  # a part's e has a further spread: the square of its yield in this many errors
+_MOST_FREEDOM = 0.3  # of that. With more, a clear peak would tell the other side nothing
+_OF_AN_ODD_PART = 1.0
 _NONE = 1e-4  # a τ that leaves no freedom
 _DEGREE = 3  # of a trend
 _MOST_BINS = 24  # of an axis whose bins each get an effect. Beyond that, e takes their place
@@ -93,6 +96,7 @@ class Effects:
     own_spreads: Floats  # the τ of e, sides by parameters
     is_common: Bools  # which parameters are the same in all bins
     freedom: Floats | float = 0.0  # the further spread of e, parts by parameters
+    is_odd: Bools | bool = False  # likewise: where e is far beyond that of the other parts
     held: tuple[int, float] | None = None  # a parameter, and the value of its side's effect
 
     @classmethod
@@ -129,8 +133,10 @@ class Effects:
 
     def freed(self, significances: Floats) -> Self:
         """Take each yield over its error, parts by the parameters of that yield's shape."""
-        freedom = np.minimum(significances / _ENOUGH, 1) ** 2
-        return replace(self, freedom=freedom * ~self.is_common)
+        freedom = np.minimum((significances / _ENOUGH) ** 2, _MOST_FREEDOM)
+        return replace(
+            self, freedom=np.where(self.is_odd, _OF_AN_ODD_PART, freedom) * ~self.is_common
+        )
 
     def penalty(self, t: Floats, effects: Floats) -> float:
         """Return −ln of the prior, less a constant."""

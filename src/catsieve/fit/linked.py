@@ -35,6 +35,9 @@ _SIDE_EFFECTS = np.arange(-1.2, 2.1, 0.2)  # a width is from a third to seven ti
 _CLEAR = 5  # errors of a yield
 _LEAST_TRUE_SHARE = 0.4  # of the information on a shape
 _IMPROBABLE = 8  # in the logarithm of the posterior
+_SHOWN = 3  # errors of a yield
+_ODD_ROUNDS = 3
+_ODD_BY_CHANCE = 0.3  # at the most, that any part of a map is taken for an odd one
 _NUDGE = 1e-4  # of t
 
 
@@ -132,7 +135,7 @@ class _Fitting:
                 return self.information(state)
             rows.append((scores - self.scores(nudged)) / _NUDGE)
         matrices = np.stack(rows, axis=1)
-        return np.array([upward(matrix + matrix.T) / 2 for matrix in matrices])
+        return np.array([upward(matrix + matrix.T, least=1) / 2 for matrix in matrices])
 
     def solve(self, effects: Effects, state: _State, information: Floats) -> Solution:
         return effects.solve(information, self.pulls(state, information))
@@ -178,6 +181,28 @@ class _Fitting:
                 break
             state = better
         return effects, state, gain < _NEGLIGIBLE * len(self.parts) ** 0.5
+
+    def with_odd_parts(self, effects: Effects, state: _State) -> tuple[Effects, _State] | None:
+        """Free any part whose rows clearly prefer a shape of their own, by the likelihood ratio."""
+        from scipy.special import chdtri
+
+        if effects.is_common.all():
+            return None
+        all_odd = replace(effects, is_odd=True).freed(np.zeros(state.t.shape))
+        loose = state
+        for _ in range(_ODD_ROUNDS):
+            loose = self.downhill(all_odd, loose, self.information(loose)) or loose
+        pairs = zip(state.parabolas, loose.parabolas, strict=True)
+        gains = np.array([linked.cost - free.cost for linked, free in pairs])
+        sizes = [max(np.sum(~effects.is_common[part.places]), 1) for part in self.parts]
+        is_odd = 2 * gains[:, None] > chdtri(np.c_[sizes], _ODD_BY_CHANCE / len(self.parts))
+        # A component that is hardly there, or negative, would only chase a fluctuation.
+        significances = self._significances(loose)
+        is_odd = is_odd & (significances > _SHOWN) & (significances.min(axis=1) > -_SHOWN)[:, None]
+        if not is_odd.any():
+            return None
+        start = self._moved(state, np.where(is_odd, loose.t, state.t), state.effects)
+        return replace(effects, is_odd=is_odd), start or state
 
     def held(self, effects: Effects, state: _State, rounds: int, settled: float) -> _State | None:
         """Return the state near the maximum, given the side effect that is held."""
@@ -324,6 +349,8 @@ def fit_linked(
             return None
         effects, state, has_converged = fitting.maximised(effects, state)
         widths = [names.index(name) for name in linking.widths if on_both_sides[names.index(name)]]
+        if freed := fitting.with_odd_parts(effects, state):
+            effects, state, has_converged = fitting.maximised(*freed)
         widened = None
         if widths and fitting.is_skewed(effects, state, widths[0]):
             state, variance = fitting.averaged(effects, state, widths[0])

@@ -103,9 +103,12 @@ class LinkedPart:
         return Parabola(likelihood.cost_from(free, totals), free, slopes, score, information, count)
 
 
-def upward(matrix: Floats) -> Floats:
-    """Return a symmetric matrix that curves up wherever this one curves at all."""
-    size = np.sqrt(np.abs(np.diag(matrix))) + 1e-100
+def upward(matrix: Floats, least: float = 1e-200) -> Floats:
+    """Return a symmetric matrix that curves up wherever this one curves at all.
+
+    `least` is a curvature too small to matter. A diagonal that is only noise must not set a scale.
+    """
+    size = np.sqrt(np.abs(np.diag(matrix)) + least)
     values, vectors = np.linalg.eigh(np.nan_to_num(matrix / size / size[:, None]))
     return vectors * np.abs(values) @ vectors.T * size * size[:, None]
 

@@ -682,7 +682,8 @@ class SelectionFunction:
             frame: "icrs" or "galactic". The default is that of the pixels.
             vmin, vmax: The ends of the colour scale. By default they follow the data.
             cmap: A matplotlib colour map, or its name.
-            **axes: One value on an axis, which chooses the bin. An axis that is left out is summed.
+            **axes: One value on an axis, which chooses the bin. An axis that is left out is summed,
+                or looked up if it is a map.
 
         Returns:
             The axes.

@@ -104,7 +104,7 @@ class Loan:
             return None
         record = _lender(borrowing, document)
         name = borrowing.given.name or borrowing.name
-        if parting.subsample and (loan := cls._of_map(record, name, parting.subsample)):
+        if parting.subsample and (loan := cls._of_map(record, name, parting)):
             return loan
         return cls.of_split(record, name) if parting.grid.axes else None
 
@@ -120,9 +120,17 @@ class Loan:
         return cls(grid, cells, None, values, np.array(fit["split"]["rows"], float)[cells])
 
     @classmethod
-    def _of_map(cls, record: _Json, name: str, subsample: str) -> Self | None:
+    def _of_map(cls, record: _Json, name: str, parting: Parting) -> Self | None:
         fits = (record.get("selection") or {}).get("fits") or {}
-        fit = next(iter(fits.values())) if len(fits) == 1 else fits.get(subsample)
+        conditions = record["job"].get("selection", {}).get("subsamples", {})
+        alike = [own for own in fits if _is_alike(own, conditions[own], parting)]
+        if fits and not alike:
+            raise JobError(
+                f'that result has fitted the sides of other subsamples than "{parting.subsample}". '
+                "Write its condition in the same way in both jobs, through `columns` if their "
+                "names differ. Or, for one value on both sides, add `pooled: true`."
+            )
+        fit = fits[alike[0]] if alike else None
         by_number = fit["parts"] if fit else {}
         parts = {int(n): part for n, part in by_number.items() if name in part["parameters"]}
         if not (fit and parts):
@@ -150,6 +158,13 @@ class Loan:
                 overlapping = is_chosen & _overlaps(axis, *by_name[axis.name])[bins]
                 is_chosen = overlapping if overlapping.any() else is_chosen
         return float(np.average(self.values[is_chosen], weights=self.rows[is_chosen]))
+
+
+def _is_alike(name: str, condition: Any, ours: Parting) -> bool:
+    """Say whether a lender's subsample is ours. A list of ids is known only by its name."""
+    if ours.condition is None or not isinstance(condition, str):
+        return name == ours.subsample
+    return "".join(condition.casefold().split()) == "".join(ours.condition.casefold().split())
 
 
 def _overlaps(theirs: Axis, ours: Axis, at: int) -> Bools:

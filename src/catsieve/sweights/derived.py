@@ -52,6 +52,14 @@ def packed(maximum: Maximum, covariance: Covariance, histograms: Mapping[str, Fl
     return file.getvalue()
 
 
+def _numbers(returned: Any) -> Floats:
+    try:
+        return np.asarray(returned, float)
+    except (TypeError, ValueError):
+        kind = type(returned).__name__
+        raise JobError(f"the function must return a number or an array, not a {kind}.") from None
+
+
 @dataclass(frozen=True)
 class Derived:
     """Each is a number, or an array if the function gave one."""
@@ -146,12 +154,10 @@ class StoredLikelihood:
 
         def at(changed: Floats) -> Floats:
             if table is None:
-                return np.asarray(
-                    function(dict(zip(names, changed[0].tolist(), strict=True))), float
-                )
+                return _numbers(function(dict(zip(names, changed[0].tolist(), strict=True))))
             given = table.copy()
             given.loc[numbers, names] = changed
-            return np.asarray(function(given), float)
+            return _numbers(function(given))
 
         value = at(values)
         if not np.isfinite(value).all():
@@ -160,6 +166,9 @@ class StoredLikelihood:
         jacobians = np.array([model.jacobian(free) for model, free in map(self._model, numbers)])
         variances = [np.diag(self._covariance.of_part(part)) for part in range(len(numbers))]
         steps = _STEP * np.sqrt(np.einsum("apf,af->ap", jacobians**2, variances))
+        # One that has no error needs a step too, to show whether the function uses it.
+        is_unknown = [[self.fit.parts[n].errors[name] is None for name in names] for n in numbers]
+        steps = np.where(is_unknown, _STEP * (np.abs(values) + _STEP), steps)
         slopes = np.zeros((len(numbers), value.size, len(names)))
         for column in range(len(names)):
             # Most functions use few of the columns, and each costs two calls for every part.

@@ -105,6 +105,8 @@ class SWeights:
         """
         import pandas as pd
 
+        if not self._fit.shifts():
+            raise JobError("the job has no `variations`, and so no systematic uncertainty.")
         shifts = pd.DataFrame(self._fit.shifts(), list(self.parameters), dtype=float)
         return shifts.assign(syst=np.sqrt((shifts**2).sum(axis="columns", skipna=False)))
 

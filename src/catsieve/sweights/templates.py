@@ -95,6 +95,12 @@ class Templates:
     parting: Parting  # of the fit
     followed: Parting  # what the template's catalog has of that
 
+    def lacks(self, side: int) -> bool:
+        """Say whether it was to follow the sides, but has no rows on this one."""
+        if self.by_part is None or not self.followed.subsample:
+            return False
+        return not self.by_part.weights.reshape(-1, 2, len(self.bins))[:, side].any()
+
     def curve(self, cell: int | None, side: int | None) -> Curve:
         """Return that of a part, or with None that of all the cells or both sides."""
         (weights,), (squares,) = vars(self.pooled).values()

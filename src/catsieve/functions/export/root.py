@@ -1,5 +1,6 @@
 """ROOT histograms."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ from catsieve.errors import JobError, missing_extra
 from catsieve.functions import dense
 from catsieve.functions.base import Function
 from catsieve.functions.estimators import STATUSES
+from catsieve.functions.saved import factors_of
 from catsieve.prior.beta import ONE_SIGMA
+from catsieve.text import plural
 
 # The column that gives the squared errors of another. The rest get none.
 _SQUARES = {"n": "n", "k": "k", "w_pass": "w2_pass", "w_fail": "w2_fail"}
@@ -39,6 +42,15 @@ def _root_axis(letter: str, axis: Axis) -> Any:
     )
 
 
+def _as_counted(function: Function, axis: Axis) -> Axis:
+    """Return an axis with the outer edges that it had before any `clamp`."""
+    own = factors_of(function)[0].function
+    for now, counted in zip(own.grid.axes, own.estimator.cube.grid.axes, strict=True):
+        if now == axis:
+            return replace(counted, name=axis.name)
+    return axis
+
+
 def write(function: Function, path: Path, level: float) -> str:
     """Write a histogram of each column. That of the mean has the total errors too."""
     try:
@@ -50,13 +62,16 @@ def write(function: Function, path: Path, level: float) -> str:
     grid = function.grid
     if grid.sky or not 1 <= len(grid.axes) <= 3:
         raise JobError(f"a ROOT histogram has one to three axes and no sky, but got: {grid}.")
-    axes = [_root_axis(letter, axis) for letter, axis in zip("xyz", grid.axes, strict=False)]
+    drawn = [_as_counted(function, axis) for axis in grid.axes]
+    axes = [_root_axis(letter, axis) for letter, axis in zip("xyz", drawn, strict=False)]
     make = (identify.to_TH1x, identify.to_TH2x, identify.to_TH3x)[len(axes) - 1]
     statistics = [0.0] * (4, 7, 11)[len(axes) - 1]  # ROOT works them out from the bins
     columns = dense.every_cell(function, level)
     at_one_sigma = columns if level == ONE_SIGMA else dense.every_cell(function, ONE_SIGMA)
     squares = {name: columns[source] for name, source in _SQUARES.items() if source in columns}
-    squares["mean"] = dense.total_errors(at_one_sigma) ** 2
+    # Readers show an error of NaN as 0, so one that a variation left unknown is infinite.
+    is_unknown = np.isnan(columns.get("syst", 0)) & ~np.isnan(columns["mean"])
+    squares["mean"] = np.where(is_unknown, np.inf, dense.total_errors(at_one_sigma) ** 2)
     # A ratio's n and k are only its numerator's, and a product has none.
     if not (function.is_probability and function.can_be_summed):
         del columns["n"], columns["k"]
@@ -81,4 +96,9 @@ def write(function: Function, path: Path, level: float) -> str:
             errors = padded(squares.get(name, np.zeros(grid.size)), 0)
             contents = padded(column, _BEYOND.get(name, 0))
             file[name] = make(name, function.name, contents, entries, *statistics, errors, *axes)
-    return f"It has the histograms {', '.join(columns)}."
+    advice = f"It has the histograms {', '.join(columns)}."
+    if is_unknown.any():
+        advice += (
+            f" A variation has no value in {plural(is_unknown.sum(), 'cell')}: the error is inf."
+        )
+    return advice

@@ -1,6 +1,7 @@
 """Maps."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,28 @@ from matplotlib import patheffects
 from catsieve.arrays import Floats, Ints
 from catsieve.catalog.frames import to_icrs
 from catsieve.cube.codes import OUTSIDE
+from catsieve.cube.grid import Grid
+from catsieve.cube.sparse import Cube
 from catsieve.drawing.style import Colours, axes_or_new, plain, scale, span_of_shares
 from catsieve.drawing.view import View
 from catsieve.errors import JobError, suggestion
 from catsieve.functions.base import Function
+from catsieve.functions.estimators import Columns
+from catsieve.functions.points import locate_bin
+from catsieve.functions.saved import factors_of
 
 SCALES = {"mean": "viridis", "error": "magma", "n": "plasma"}
+_OUTLINE_ORDER = 8
 _ALL_SCALES = SCALES | {"k": "plasma"}
 
 
 def view_of(function: Function, zoom: bool | None = None, frame: str | None = None) -> View:
-    return View.of(function.grid, function.occupied(), zoom, frame)
+    if function.grid.sky or not function.looked_up:
+        return View.of(function.grid, function.occupied(), zoom, frame)
+    # With no sky of its own, it is drawn where its first map has values.
+    map = next(map for own in factors_of(function) for map in own.function.maps.values())
+    sky = replace(map.record.form.sky, order=min(map.record.form.sky.order, _OUTLINE_ORDER))
+    return View.of(Grid(sky, ()), [Cube(map.reach().pixels(sky.order), {})], zoom, frame)
 
 
 def labels(function: Function) -> dict[str, str]:
@@ -38,14 +50,30 @@ def quantities(columns: Mapping[str, Any]) -> dict[str, Floats]:
 def _image(function: Function, view: View, quantity: str, axes: Mapping[str, Any]) -> Floats:
     if quantity not in _ALL_SCALES:
         raise JobError(f'there is no quantity "{quantity}". {suggestion(quantity, _ALL_SCALES)}')
-    if function.grid.sky is None:
+    pixel_of_dot: Any
+    if function.looked_up.keys() - axes.keys():
+        described, pixel_of_dot = _at_dots(function, view, axes), slice(None)
+    elif function.grid.sky is None:
         raise JobError("this result has no `sky`.")
-    pixels = pixels_in_view(function, view)
-    seen, pixel_of_dot = np.unique(pixels, return_inverse=True)
-    keys = np.where(seen >= 0, seen * function.grid.bins + function.bin_of(axes), seen)
-    described = function.in_cells(keys, None)
+    else:
+        seen, pixel_of_dot = np.unique(pixels_in_view(function, view), return_inverse=True)
+        keys = np.where(seen >= 0, seen * function.grid.bins + function.bin_of(axes), seen)
+        described = function.in_cells(keys, None)
     shown = quantities(described) | {"k": np.where(described["n"] > 0, described["k"], np.nan)}
-    return shown[quantity][pixel_of_dot].reshape(pixels.shape)
+    return shown[quantity][pixel_of_dot].reshape(view.angles[0].shape)
+
+
+def _at_dots(function: Function, view: View, axes: Mapping[str, Any]) -> Columns:
+    """Describe the function at each dot of the picture, where its maps are looked up."""
+    from astropy.coordinates import SkyCoord
+
+    dots = SkyCoord(*view.angles, unit="deg", frame=view.frame)
+    return function.describe(function.signature.arguments(dots, axes).points, None)
+
+
+def _drawn(function: Function, axes: Mapping[str, Any]) -> Function:
+    """Sum over each axis that has no value given, and is not looked up."""
+    return function.only(*{*axes, *function.looked_up}, sky=True)
 
 
 def pixels_in_view(function: Function, view: View) -> Ints:
@@ -60,7 +88,8 @@ def pixels_in_view(function: Function, view: View) -> Ints:
 
 
 def _title(function: Function, axes: Mapping[str, Any]) -> str:
-    return function.grid.describe(function.bin_of(axes))
+    given = Grid(None, tuple(axis for axis in function.grid.axes if axis.name in axes))
+    return given.describe(locate_bin(given, axes, function.units))
 
 
 def draw_map(ax: Any, view: View, image: Floats, label: str, **look: Any) -> None:
@@ -104,7 +133,7 @@ def plot_sky(
     axes: Mapping[str, Any],
     colours: Colours,
 ) -> Any:
-    function = function.only(*axes, sky=True)
+    function = _drawn(function, axes)
     image = _image(function, view, quantity, axes)
     top = np.nanmax(image, initial=0)
     spans = {"mean": span_of_shares(image), "n": (1, max(top, 10))}
@@ -136,7 +165,7 @@ def plot_comparison(
     images = []
     for whole, name, panel in zip((ours, theirs), names, ax, strict=False):
         chosen = {axis.name: axes[axis.name] for axis in whole.grid.axes if axis.name in axes}
-        function = whole.only(*chosen, sky=True)
+        function = _drawn(whole, chosen)
         images.append(_image(function, view, "mean", chosen))
         draw_map(panel, view, images[-1], function.quantity, cmap=scale("viridis"), vmin=0, vmax=1)
         panel.set_title(plain(f"{name}\n{_title(function, chosen)}".strip()), fontsize="medium")
