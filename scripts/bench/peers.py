@@ -4,6 +4,7 @@ A cube is written as `cell`, `n` and `k`, with catsieve's key for a cell. Every 
 what it needs, since its start-up is timed too.
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -198,7 +199,7 @@ def _slope(x, slope):
 
 
 def polars_weights(catalog: str, output: str) -> None:
-    """Both passes, streamed, with the true model."""
+    """Both passes, streamed, with the true model. It waits for the disk, as catsieve does."""
     import numpy as np
     import polars as pl
 
@@ -213,6 +214,8 @@ def polars_weights(catalog: str, output: str) -> None:
     weights = (a * p + b * (1 - p) for a, b in matrix.tolist())
     named = dict(zip(("sw_signal", "sw_background"), weights, strict=True))
     shares.select(**named).sink_parquet(output, compression="uncompressed", statistics=False)
+    with open(output, "r+b") as file:
+        os.fsync(file.fileno())
 
 
 def iminuit_formula(catalog: str, output: str) -> None:

@@ -6,10 +6,11 @@ import time
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from ruamel.yaml import YAML
 
 import catsieve
 from bench import catalogs
-from bench.measure import race, warm
+from bench.measure import Output, once, race, warm
 from bench.setup import Setup, shipped, splot
 from bench.simulation import Sleep, simulate
 from catsieve.catalog.chunks import CHUNK_ROWS
@@ -151,3 +152,54 @@ def workers(setup: Setup, rows: int = 40_000_000_000) -> None:
             f"  cube, {size:,} rows on {count} workers: {run.seconds:.1f} s, {run.busy:.0%} busy, "
             f"{run.own_cpu:.1f} CPU-seconds in the run's process"
         )
+
+
+def _catsieve(*words: object) -> list[object]:
+    return [sys.executable, "-m", "catsieve", *words]
+
+
+def first(setup: Setup, rows: int = 0) -> None:
+    """The demo's selection: its first run, which compiles, against a later one; and its report."""
+    once(_catsieve("demo", setup.work))
+    job = YAML(typ="safe").load(setup.work / "gaia_rvs.yaml")
+    uniform = job | {"selection": job["selection"] | {"prior": "uniform"}}
+    cache = Output(setup.work / "compiled")
+    in_new_cache = ["sh", "-c", 'NUMBA_CACHE_DIR="$0" exec "$@"', cache]
+    report = _catsieve("report", setup.work / "later", "--output", Output(setup.work / "a.html"))
+    commands = {
+        "first": [*in_new_cache, *setup.job("first", job)],
+        "later, uniform prior": setup.job("uniform", uniform),
+        "later": setup.job("later", job),
+        "report": report,
+    }
+    race(commands, setup.rounds)
+
+
+def paths(setup: Setup, rows: int = 40_000_000) -> None:
+    """Each fast path on one core, in a job that suits it, against the same job without it."""
+    stars, _ = catalogs.stars(setup.data, rows)
+    few, _ = catalogs.stars(setup.data, 10_000)
+    text, _ = catalogs.one_file(setup.work / "stars.csv", 73 * rows // 10)
+    cube = shipped("dr3_rvs_icrs.yaml", stars)
+    coarse = {"sky": {"order": 1, "source_id": "source_id"}, "prior": "uniform"}
+    coarse["subsamples"] = {"s": "radial_velocity IS NOT NULL"}
+    learnt = cube | {"selection": cube["selection"] | {"prior": "hierarchical"}}
+    once(setup.job("learnt", learnt))
+    voigt = splot(catalogs.masses(setup.data, rows)[0])
+    voigt["sweights"]["components"]["signal"] = {"shape": "voigt", "width": 1e-3}
+    export = ["export", setup.work / "learnt", Output(setup.work / "cube.nc")]
+    commands = {
+        "guessed text": setup.job("text", cube | {"catalog": text}, 0),
+        "unread integers": setup.job("coarse", {"catalog": stars, "selection": coarse}, 0),
+        "tabled intervals": _catsieve(*export),
+        "tabled shapes": setup.job("voigt", voigt, 0),
+        "direct cells": setup.job("cube", cube, 0),
+        "own cache": setup.job("few", cube | {"catalog": few}, 0),
+    }
+    for name, command in commands.items():
+        with_it, without = (
+            [sys.executable, "-m", "bench.paths", off, *command[3:]] for off in ("", name)
+        )
+        if name == "own cache":
+            once(without)
+        race({name: with_it, "without": without}, setup.rounds)

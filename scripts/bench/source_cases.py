@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 
 import catsieve
 from bench import catalogs, web
-from bench.measure import once, race
+from bench.measure import Output, once, race
 from bench.setup import Setup, shipped
 
 
@@ -38,6 +39,10 @@ def text(setup: Setup, rows: int = 40_000_000) -> None:
     ours = setup.job("cube", shipped("dr3_rvs_icrs.yaml", path))
     race({"catsieve": ours, "Polars": setup.peer("polars_cube", path)}, setup.rounds)
     setup.check_cube("cube", totals, "polars_cube")
+    command = [sys.executable, "-m", "catsieve"]
+    output = Output(setup.work / "rows")
+    applying = [*command, "apply", setup.work / "cube", path, "--output", output]
+    race({"apply": applying, "convert": [*command, "convert", path, "--output", output]}, 1)
 
 
 def skipping(setup: Setup, rows: int = 3_000_000) -> None:

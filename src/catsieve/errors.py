@@ -23,6 +23,10 @@ class UnknownNameError(JobError, KeyError):
         return str(self.args[0])
 
 
+class CoarseBinsError(Exception):
+    """The rows did not bear out a V⁻¹ that came from bins. The run then sums it row by row."""
+
+
 class WrongGuessError(JobError):
     """A run went by a sample of a file, and the rest differs. It starts again without guessing."""
 

@@ -67,6 +67,7 @@ class Run:
     earlier: Findings  # to add to
     expressions: Sequence[Expression | None]  # all that it evaluates, on any catalog
     axes: Sequence[Expression] = ()  # of all its functions
+    trusts_bins: bool = True  # false once the rows have contradicted a V⁻¹ from bins
 
     @property
     def memo(self) -> Memo:

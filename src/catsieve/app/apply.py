@@ -89,8 +89,6 @@ def apply(
     if draw is not None and (not isinstance(draw, int) or draw < 0):
         raise JobError(f"`draw` takes a seed, a whole number from 0, but got {draw!r}.")
     opened = as_result(result)
-    source = Input.of_command("apply", catalog, read)
-    source.catalog.refuse_empty()
     request = Request(
         columns or {},
         _checked(tracks or {}),
@@ -101,6 +99,24 @@ def apply(
         clamp,
         draw,
     )
+    placement = Placement(
+        workers, client, scheduler, cluster, memory_limit, wait, dashboard, progress
+    )
+    work = partial(_apply, opened, request, output, read, placement, overwrite=overwrite)
+    return Input.tried("apply", catalog, read, work)
+
+
+def _apply(
+    opened: Result,
+    request: Request,
+    output: PathLike,
+    read: Mapping[str, Any] | None,
+    placement: Placement,
+    source: Input,
+    *,
+    overwrite: bool,
+) -> WrittenTable:
+    source.catalog.refuse_empty()
     bound = Bound(opened, request, source.catalog)
 
     def annotate(engine: Engine, staging: Staging) -> TableRecord:
@@ -109,9 +125,6 @@ def apply(
         copy = copied(source.table, columns_of(bound.expressions), engine, staging)
         return _annotate(Bound(opened, request, copy), engine, staging)
 
-    placement = Placement(
-        workers, client, scheduler, cluster, memory_limit, wait, dashboard, progress
-    )
     content = (
         saved.digest(opened.subsample().function)
         if isinstance(opened, LoneFunction)

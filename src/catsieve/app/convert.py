@@ -1,6 +1,7 @@
 """`convert`: a catalog in any format, as Parquet."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -54,11 +55,25 @@ def convert(
     >>> pd.read_parquet(catsieve.convert("stars.csv", "stars", workers=0).path)["g"].tolist()
     [12.5, 14.0]
     """
-    given = Input.of_command("convert", source, read)
+    placement = Placement(
+        workers, client, scheduler, cluster, memory_limit, wait, dashboard, progress
+    )
+    work = partial(_convert, output, listed(keep), read, placement, overwrite=overwrite)
+    return Input.tried("convert", source, read, work)
+
+
+def _convert(
+    output: PathLike,
+    keep: Sequence[str],
+    read: Mapping[str, Any] | None,
+    placement: Placement,
+    given: Input,
+    *,
+    overwrite: bool,
+) -> WrittenTable:
     if given.in_memory:
         raise JobError("`convert` copies files. Give a table in memory straight to `run`.")
     catalog = given.catalog
-    keep = listed(keep)
     catalog.refuse_empty()
     lost = [
         name
@@ -78,8 +93,5 @@ def convert(
                 warnings.append(f'"{name}" is widened from float32: a value on an edge may move.')
         return TableRecord(rows=rows, warnings=warnings)
 
-    placement = Placement(
-        workers, client, scheduler, cluster, memory_limit, wait, dashboard, progress
-    )
     settings = ["convert", list(names), read]
     return write_table(output, given, settings, copy, placement, overwrite=overwrite)

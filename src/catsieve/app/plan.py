@@ -1,10 +1,10 @@
 """A job bound to its catalog, with everything checked that needs no scan."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from catsieve.analysis.base import Binding, Findings, Work
 from catsieve.app.analyses import ANALYSES
@@ -25,6 +25,8 @@ from catsieve.storage.folder import Folder, PathLike, fingerprint
 from catsieve.storage.record import Inputs
 from catsieve.text import plural
 
+_T = TypeVar("_T")
+
 _FEW_FILES = 8
 MOST_FILES_TO_PLAN = 400  # of a run; its workers read the headers of more
 
@@ -40,7 +42,13 @@ class Input:
 
     @classmethod
     def open(
-        cls, document: Document, given: Any, read: ReadSection | None, *, lazily: bool = False
+        cls,
+        document: Document,
+        given: Any,
+        read: ReadSection | None,
+        *,
+        lazily: bool = False,
+        may_guess: bool = False,
     ) -> Self:
         """Open a catalog. If `lazily`, leave to the workers what would take long here."""
         if isinstance(given, str | os.PathLike):
@@ -53,7 +61,7 @@ class Input:
                 raise JobError("needs `catalog`: a folder, a file, a glob, or a list of them.")
             patterns = tuple(absolute(os.fspath(path), document.folder) for path in given)
             files = find(patterns, document.folder, read.format if read else None)
-        describe = partial(describe_files, read=read, may_guess=lazily)
+        describe = partial(describe_files, read=read, may_guess=lazily or may_guess)
         if not lazily or len(files) <= _FEW_FILES:
             return cls(Catalog(describe(files)), patterns)
         first, last = describe([files[0], files[-1]])
@@ -65,6 +73,20 @@ class Input:
     def of_command(cls, command: str, given: Any, read: Mapping[str, Any] | None) -> Self:
         """Open the catalog of a command that has no job file."""
         return cls.open(Document.of({}, command), given, read_section(read))
+
+    @classmethod
+    def tried(
+        cls, command: str, given: Any, read: Mapping[str, Any] | None, work: Callable[[Self], _T]
+    ) -> _T:
+        """Do a command's work with the types of a large text table guessed, and else without."""
+        guessed = cls.open(Document.of({}, command), given, read_section(read), may_guess=True)
+        try:
+            return work(guessed)
+        except JobError:
+            # What was left unread may fix a fault, or explain it.
+            if not guessed.catalog.is_guessed:
+                raise
+        return work(cls.of_command(command, given, read))
 
     @property
     def in_memory(self) -> bool:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
+from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.chunks import Chunk
 from catsieve.engine import engine as engines
 from catsieve.engine.engine import Engine
 from catsieve.engine.launch.placement import Placement
+from catsieve.errors import WrongGuessError
 from catsieve.storage.folder import Folder
 from catsieve.storage.record import Record
-from catsieve.storage.staging import Staging
+from catsieve.storage.staging import Staging, writing
 
 UP_TO_DATE = "It is up to date, so nothing was run. --overwrite recomputes it."
 
@@ -32,3 +34,14 @@ def produce(
             record = work(engine, staging)
         folder.publish(staging, record, fingerprint)
     return True
+
+
+def note_guesses(catalog: Catalog, engine: Engine, staging: Staging) -> None:
+    """Keep the checkpoints of a catalog whose types were guessed apart from those of a survey."""
+    # An attempt that guessed would throw away the checkpoints of an earlier one that did not.
+    if not catalog.is_guessed:
+        with writing(staging.not_guessed):
+            staging.not_guessed.touch()
+    elif staging.not_guessed.exists():
+        raise WrongGuessError(catalog.root)
+    engine.checkpoints.depend_on(catalog.is_guessed)  # which decides the chunks

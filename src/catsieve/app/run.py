@@ -8,7 +8,7 @@ from typing import Any
 from catsieve.app import result
 from catsieve.app.copying import copied
 from catsieve.app.plan import Plan, bind, make_plan
-from catsieve.app.producing import produce
+from catsieve.app.producing import note_guesses, produce
 from catsieve.app.record import ResultRecord, VariationRecord
 from catsieve.app.result import Result
 from catsieve.app.together import run_together
@@ -20,7 +20,7 @@ from catsieve.errors import JobError, WrongGuessError
 from catsieve.spec.document import JobLike
 from catsieve.storage.folder import PathLike
 from catsieve.storage.record import Inputs
-from catsieve.storage.staging import Staging, writing
+from catsieve.storage.staging import Staging
 from catsieve.version import VERSION
 
 _HEADER_TASKS = 2  # for each worker
@@ -148,13 +148,7 @@ def _opened(plan: Plan, engine: Engine) -> Plan:
 def _compute(plan: Plan, engine: Engine, staging: Staging) -> ResultRecord:
     plan = _opened(plan, engine) if plan.input.unopened else plan
     catalog = plan.catalog
-    # An attempt that guessed would throw away the checkpoints of an earlier one that did not.
-    if not catalog.is_guessed:
-        with writing(staging.not_guessed):
-            staging.not_guessed.touch()
-    elif staging.not_guessed.exists():
-        raise WrongGuessError(catalog.root)
-    engine.checkpoints.depend_on(catalog.is_guessed)  # which decides the chunks
+    note_guesses(catalog, engine, staging)
     bound = plan.bound
     if plan.input.in_memory:
         catalog = copied(plan.input.table, plan.columns, engine, staging)

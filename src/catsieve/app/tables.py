@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from catsieve.app.plan import Input
-from catsieve.app.producing import UP_TO_DATE, produce
+from catsieve.app.producing import UP_TO_DATE, note_guesses, produce
 from catsieve.app.record import TableRecord
 from catsieve.app.workers import ready
 from catsieve.catalog.files import File
@@ -85,6 +85,7 @@ def write_table(
         digest = fingerprint(settings, [*source.catalog.dependencies, *further_files])
 
     def recorded(engine: Engine, staging: Staging) -> TableRecord:
+        note_guesses(source.catalog, engine, staging)
         record = work(engine, staging)
         warnings = record.warnings + source.catalog.warnings[:10]
         return record.model_copy(update={"warnings": warnings, "inputs": source.record()})

@@ -10,7 +10,7 @@ from catsieve.app.plan import BoundJob
 from catsieve.catalog.catalog import Catalog
 from catsieve.engine.engine import Engine
 from catsieve.engine.reduction import Reduction, Totals
-from catsieve.errors import DataError, FitError
+from catsieve.errors import CoarseBinsError, DataError, FitError
 from catsieve.storage.staging import Staging
 
 
@@ -54,6 +54,15 @@ class _Running:
 def run_together(
     jobs: Mapping[str, BoundJob], engine: Engine, staging: Staging
 ) -> dict[str, Outcome]:
+    try:
+        return _attempt(jobs, engine, staging, trusts_bins=True)
+    except CoarseBinsError:
+        return _attempt(jobs, engine, staging, trusts_bins=False)
+
+
+def _attempt(
+    jobs: Mapping[str, BoundJob], engine: Engine, staging: Staging, *, trusts_bins: bool
+) -> dict[str, Outcome]:
     """Start each analysis in turn, make the one scan that they share, and let each finish."""
     works = [work for job in jobs.values() for work in job.works.values()]
     used = [each for work in works for each in (*work.expressions, *work.elsewhere)]
@@ -62,7 +71,7 @@ def run_together(
     for name, job in jobs.items():
         outcome = Outcome()
         own = staging.of_variation(name) if name else staging
-        run = Run(engine, own, job.catalog, outcome.warnings, Findings(), used, axes)
+        run = Run(engine, own, job.catalog, outcome.warnings, Findings(), used, axes, trusts_bins)
         running.append(_Running(job, run, outcome))
 
     for each in running:

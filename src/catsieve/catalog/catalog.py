@@ -169,8 +169,9 @@ class Catalog:
     def stated(self, column: str, key: str) -> dict[str, str]:
         """Return what the files say of a column under one key of `field`, each with a file."""
         forms = self.fields(column)
-        if guessed := [file for file, form in forms.items() if fact(form, "unsure") == key]:
-            raise WrongGuessError(guessed[0])
+        unsure = [file for file, form in forms.items() if fact(form, "unsure") == key]
+        if unsure and not all(own.rules_out(key) for own in self.sources if own.is_guessed):
+            raise WrongGuessError(unsure[0])
         return {fact(form, key): file for file, form in forms.items() if fact(form, key)}
 
     def unclear(self, column: str) -> str:

@@ -2,14 +2,14 @@
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import chain, groupby, islice, pairwise
 from operator import itemgetter
 from typing import Any
 
-from catsieve.catalog.files import patiently_each, reading
+from catsieve.catalog.files import is_remote, patiently_each, reading
 from catsieve.catalog.layout import HiveKeys, Layout
 from catsieve.catalog.source import BATCH_ROWS, Source
-from catsieve.catalog.traffic import count_traffic
+from catsieve.catalog.traffic import ahead, count_traffic
 from catsieve.errors import DataError
 from catsieve.expression.bounds import rules_out
 from catsieve.expression.tree import Expression, Rows
@@ -110,8 +110,13 @@ class Chunk:
         where: Expression | None = None,
         unseen: Mapping[str, int] | None = None,
     ) -> Iterator[Rows]:
-        for piece in self.pieces:
-            yield from piece.batches(columns, where, unseen)
+        readers = (piece.batches(columns, where, unseen) for piece in self.pieces)
+        if not is_remote(self.pieces[0].source.file.path):
+            yield from chain.from_iterable(readers)
+            return
+        # A remote file's first batch waits for several requests in turn.
+        for first, rest in ahead(lambda reader: (list(islice(reader, 1)), reader), readers):
+            yield from chain(first, rest)
 
     def __str__(self) -> str:
         first = self.pieces[0]

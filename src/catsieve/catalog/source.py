@@ -44,6 +44,10 @@ class Source:
         """Whether reading it again takes far longer than reading a plain copy of some columns."""
         return True
 
+    def rules_out(self, fact: str) -> bool:
+        """Say whether a fact that its sample left unsure holds for none of its columns."""
+        return False
+
     def cost(self, columns: Sequence[str], start: int, stop: int) -> int:
         """Return about how many bytes `read` takes, unless it counts them itself."""
         return self.file.size * (stop - start) // max(self.rows, 1)

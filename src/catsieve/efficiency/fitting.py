@@ -75,7 +75,8 @@ class MapFitter:
                     "the components under `failing` start values."
                 )
             curvature = linked.maximum.curvature
-            if not np.isfinite([curvature.own, curvature.of_rows]).all():
+            assert curvature.of_rows is not None
+            if not np.isfinite(curvature.own + curvature.of_rows).all():
                 raise FitError(_UNDETERMINED)
             weighers = self._weighers(linked.maximum, merge)
         engine.checkpoints.depend_on(*linked.maximum.free)

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from catsieve.arrays import Floats, Ints
+from catsieve.arrays import Floats, Ints, read_only
 from catsieve.fit.likelihood import Points
 from catsieve.fit.shapes.base import BINS
 
@@ -171,19 +171,45 @@ class Binned:
         parts: Ints | None = None,
         squares: Floats | None = None,
         repeats: Floats | None = None,
+        *,
+        is_large: bool = False,
     ) -> None:
-        """Add rows. One that stands for several has their `repeats`, their Σu, and their Σu²."""
-        bins, offsets = self._locate(x)
+        """Add rows. One that stands for several has their `repeats`, their Σu, and their Σu².
+
+        `is_large` says that the catalog has enough rows for a compiled loop to pay.
+        """
         if parts is None:
-            self.rows_by_part += len(bins) if repeats is None else int(repeats.sum())
+            self.rows_by_part += x.shape[-1] if repeats is None else int(repeats.sum())
         else:
             rows = np.bincount(parts, repeats, len(self.rows_by_part))
             self.rows_by_part += rows.astype(np.int64)
-            bins += parts * self.bins
-        self.positive.add(bins, offsets, np.ones(len(bins)) if u is None else np.maximum(u, 0))
+        amounts = [(self.positive, None if u is None else np.maximum(u, 0))]
         if u is not None and self.negative and self.squared:
-            self.negative.add(bins, offsets, np.maximum(-u, 0))
-            self.squared.add(bins, offsets, u * u if squares is None else squares.copy())
+            amounts.append((self.negative, np.maximum(-u, 0)))
+            amounts.append((self.squared, u * u if squares is None else squares.copy()))
+        if is_large and len(self.ranges) == 1:
+            for sums, weights in amounts:
+                self._add_compiled(sums, x, parts, weights)
+            return
+        bins, offsets = self._locate(x)
+        if parts is not None:
+            bins += parts * self.bins
+        for sums, weights in amounts:
+            sums.add(bins, offsets, np.ones(len(bins)) if weights is None else weights)
+
+    def _add_compiled(
+        self, sums: MomentSums, x: Floats, parts: Ints | None, weights: Floats | None
+    ) -> None:
+        from catsieve.fit.kernels import add_moments
+
+        low, high = self.ranges[0]
+        rows = (
+            read_only(x),
+            read_only(np.empty(0, np.int64) if parts is None else parts),
+            read_only(np.empty(0) if weights is None else weights),
+        )
+        binning = float(low), self.bins / (high - low), self.bins
+        add_moments(*rows, *binning, sums.weight, sums.firsts[0], sums.seconds[0])
 
     def __add__(self, other: "Binned") -> "Binned":
         return replace(

@@ -1,14 +1,18 @@
 """The `maps` section as an analysis. It runs early, since the others use its columns."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from catsieve.analysis.base import Analysis, Binding, Pending, Run, Stored, Work
 from catsieve.catalog.files import File
+from catsieve.engine.reduction import Totals
 from catsieve.expression.tree import Expression
-from catsieve.maps.columns import Maps, maps_in
+from catsieve.maps.columns import Map, Maps, maps_in
 from catsieve.maps.spec import MapsSection
 from catsieve.storage.record import ByName, Record
 from catsieve.storage.sky_map import MapForm, MapRecord
+
+_AT_ONCE = 2  # maps
 
 
 class MapAccount(Record):
@@ -59,20 +63,35 @@ class MapsWork(Work[MapsRecord]):
         ]
 
     def start(self, run: Run) -> Pending[MapsRecord]:
-        used = maps_in(run.expressions)
         of_axes = maps_in(run.axes)
-        accounts = {}
-        for map in self._maps:
-            stored = None
-            with run.engine.timed("Reading the maps"):
-                if map in of_axes:
-                    stored = map.prepare(run.staging, run.staging.result)
-                elif map in used:
-                    map.prepare(run.staging, run.staging.scratch)
-            path = self._sources[map.name].file.path
-            accounts[map.name] = MapAccount(path=path, form=map.form, stored=stored)
+        used = [map for map in maps_in(run.expressions) if map in self._maps]
+
+        def prepare(map: Map) -> MapRecord:
+            root = run.staging.result if map in of_axes else run.staging.scratch
+            return map.prepare(run.staging, root)
+
+        with run.engine.timed("Reading the maps"), ThreadPoolExecutor(_AT_ONCE) as pool:
+            records = dict(zip(used, pool.map(prepare, used), strict=True))
+        accounts = {
+            map.name: MapAccount(
+                path=self._sources[map.name].file.path,
+                form=map.form,
+                stored=records[map] if map in of_axes else None,
+            )
+            for map in self._maps
+        }
         run.warnings.extend(self._assumptions())
-        return Pending([], lambda totals: MapsRecord(accounts))
+        # The disk takes the stored maps while the catalog is read.
+        stored = sorted(run.staging.result.glob("maps/*/*"))
+        flusher = ThreadPoolExecutor(1)
+        flushed = flusher.submit(run.staging.secure, stored)
+        flusher.shutdown(wait=False)
+
+        def finish(totals: Totals) -> MapsRecord:
+            flushed.result()
+            return MapsRecord(accounts)
+
+        return Pending([], finish)
 
 
 class MapsAnalysis(Analysis[Any, MapsRecord]):

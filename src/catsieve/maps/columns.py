@@ -28,7 +28,7 @@ from catsieve.storage.record import CheckedFile, FolderReader
 from catsieve.storage.sky_map import MapForm, MapRecord, SkyMap
 from catsieve.storage.staging import Staging, writing
 
-_WRITERS = 3  # threads, which mostly wait for the disk
+_WRITERS = 2  # threads
 
 
 @dataclass(eq=False)
@@ -49,10 +49,7 @@ class Map:
             (root / folder).mkdir(parents=True, exist_ok=True)
 
         def store(name: str, array: NDArray[Any]) -> CheckedFile:
-            file = staging.store(f"{folder}/{name}.bin", array.data.cast("B"), root)
-            if root == staging.result:
-                staging.secure([root / file.file])
-            return file
+            return staging.store(f"{folder}/{name}.bin", array.data.cast("B"), root)
 
         content = self.source.content()
         stored: list[Future[CheckedFile]] = []
@@ -78,13 +75,15 @@ class Map:
 
 def _in_pieces(parts: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
     size = 1 << PIECE_BITS
-    rest: list[NDArray[Any]] = []
+    waiting: list[NDArray[Any]] = []
     for part in parts:
-        joined = np.concatenate([*rest, part]) if rest else part
-        whole = len(joined) // size * size
-        yield from joined[:whole].reshape(-1, size)
-        rest = [joined[whole:]] if whole < len(joined) else []
-    yield from rest
+        waiting.append(part)
+        if (whole := sum(map(len, waiting)) // size * size) > 0:
+            joined = np.concatenate(waiting)
+            yield from joined[:whole].reshape(-1, size)
+            waiting = [joined[whole:]]
+    if sum(map(len, waiting)):
+        yield np.concatenate(waiting)
 
 
 class _Pixel(Call):

@@ -20,7 +20,7 @@ from catsieve.storage.sky_map import MapForm
 
 PIECE_BITS = 22  # a stored file holds 2²² values
 _FITS_BLOCK = 2880
-_BYTES_AT_ONCE = 1 << 24
+_BYTES_AT_ONCE = 1 << 23
 _MOST_BLOCK_BITS = 12
 _MOST_PADDING = 4  # stored values for each that a partial map lists
 _ORDERINGS = {"RING": "ring", "NESTED": "nested", "NEST": "nested"}
@@ -68,8 +68,9 @@ class MapFile(ABC):
         """Return the values in the stored type, with NaN for a float that is marked as bad."""
         plain = values.astype(self.form.dtype)
         if plain.dtype.kind == "f":
-            # The mark may have been through single precision.
-            plain[(plain == bad) | ((plain < UNSEEN * 0.9999) & (plain > UNSEEN * 1.0001))] = np.nan
+            # HEALPix's own mark may have been through single precision.
+            marked = np.flatnonzero((plain == bad) | (plain < UNSEEN * 0.9999))
+            plain[marked[(plain[marked] > UNSEEN * 1.0001) | (plain[marked] == bad)]] = np.nan
         return plain
 
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from catsieve.arrays import Bools, Floats, Ints
 from catsieve.cube.axes import Bins
@@ -91,7 +93,9 @@ class Counting:
         self._read = 0
         self._in_overlaps = 0
         self._matchers = {own.name: own.matcher(count.staging, chunk) for own in count.subsamples}
-        self._within: dict[str, dict[str, Within]] = {name: {} for name in self._matchers}
+        axes = count.locator.grid.axes
+        self._axes = [axis for axis in axes if isinstance(axis, Bins) and is_measured(axis)]
+        self._sampled: list[list[NDArray[Any]]] = []  # by batch: keys, values, and successes
         self.cells = Accumulator(count.sum_types, count.locator.grid.size)
         self._pairs = None
         if candidates_in(count.expressions):
@@ -140,20 +144,33 @@ class Counting:
         self._pairs.add(keys[first] * bins + keys[second] % bins, amounts)
 
     def _measure(self, rows: Rows, keys: Ints, successes: Mapping[str, Bools]) -> None:
-        """Sum where some of the rows lie within their bins."""
-        locator = self._count.locator
+        """Keep some of the rows, to sum where they lie within their bins."""
         picked = np.arange(0, len(keys), self._count.measured_every)
         picked = picked[keys[picked] >= 0]
-        _, bins_by_axis = locator.grid.split(keys[picked])
-        for axis, bins in zip(locator.grid.axes, bins_by_axis, strict=True):
-            if not (isinstance(axis, Bins) and len(picked) and is_measured(axis)):
-                continue
-            values = rows[locator.axes[axis.name]].take(picked).floats()
+        if not len(picked):
+            return
+        self._sampled.append(
+            [
+                keys[picked],
+                *(rows[self._count.locator.axes[a.name]].take(picked).floats() for a in self._axes),
+                *(is_success[picked] for is_success in successes.values()),
+            ]
+        )
+
+    def _within(self) -> dict[str, dict[str, Within]]:
+        within: dict[str, dict[str, Within]] = {name: {} for name in self._matchers}
+        if not self._sampled:
+            return within
+        grid = self._count.locator.grid
+        keys, *columns = map(np.concatenate, zip(*self._sampled, strict=True))
+        _, bins_by_axis = grid.split(keys)
+        for axis, values in zip(self._axes, columns, strict=False):
+            bins = bins_by_axis[grid.place_of(axis.name)]
             parent = BinMoments.of(axis, bins, values)
-            for name, is_success in successes.items():
-                is_chosen = is_success[picked]
+            for name, is_chosen in zip(within, columns[len(self._axes) :], strict=True):
                 chosen = BinMoments.of(axis, bins[is_chosen], values[is_chosen])
-                self._within[name] = _added(self._within[name], {axis.name: Within(parent, chosen)})
+                within[name][axis.name] = Within(parent, chosen)
+        return within
 
     def further_cubes(self) -> dict[str, Cube]:
         """Return any that are to be stored beside the counts, by folder."""
@@ -176,4 +193,4 @@ class Counting:
         )
         totals = {name: sums.sum().item() for name, sums in cube.sums.items()}
         names = list(map(staging.name_of, files))
-        return CountSums(rows, totals, names, outlines, self._within, self._in_overlaps)
+        return CountSums(rows, totals, names, outlines, self._within(), self._in_overlaps)

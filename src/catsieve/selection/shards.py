@@ -5,6 +5,7 @@ then reads its range from just the cubes that reach into it, in chunk order. So 
 the whole cube, and a catalog partitioned by HEALPix is hardly merged at all.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -19,7 +20,7 @@ from catsieve.cube.sparse import Cube
 from catsieve.functions.stored import ShardRecord, store_shard
 from catsieve.storage.staging import Staging
 
-SHARD_CELLS = 1 << 20  # of the chunks' cubes, before they merge
+SHARD_CELLS = 1 << 19  # of the chunks' cubes, before they merge
 _MARKS = 64
 
 FOLDER = "counts"
@@ -77,7 +78,9 @@ def plan(outlines: Sequence[Outline], grid: Grid, keys_in_cell: int = 1) -> list
         [np.full(len(outline.marks), outline.cells / len(outline.marks)) for outline in filled]
     )
     order = np.argsort(marks, kind="stable")
-    full = np.flatnonzero(np.diff(np.cumsum(cells_per_mark[order]) // SHARD_CELLS)) + 1
+    cells_below = np.cumsum(cells_per_mark[order])
+    in_each = cells_below[-1] / math.ceil(cells_below[-1] / SHARD_CELLS)
+    full = np.flatnonzero(np.diff(cells_below[:-1] // in_each)) + 1
     cuts = np.unique(marks[order][full] // block * block)
     bounds = [0, *cuts[cuts > marks.min()].tolist(), size]
     first, last = np.array([(outline.marks[0], outline.last) for outline in filled]).T

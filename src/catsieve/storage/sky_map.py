@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from catsieve.cube.sky import Sky
 from catsieve.expression.values import Values, masked
 from catsieve.storage.record import CheckedFile, FolderReader, Reader, Record, Writer
 
+_FEW_RUNS = 4
 _SMALL_SHARE = 0.05  # of the sky, up to which `reach` outlines a map
 _OUTLINE_PIXELS = 100_000
 
@@ -85,13 +87,11 @@ class SkyMap:
         places = self._places(pixels)
         bits = self.record.piece_bits
         pieces = (places >> bits).astype(np.int16 if len(self.record.pieces) < 2**15 else np.int64)
-        by_piece = np.argsort(pieces, kind="stable")
-        pieces = pieces[by_piece]
-        starts = np.flatnonzero(starts_run(pieces))
+        within = places & (1 << bits) - 1
         data = np.zeros(len(pixels), form.dtype)
-        for piece, rows in zip(pieces[starts], np.split(by_piece, starts[1:]), strict=False):
+        for piece, rows in _by_piece(pieces):
             if piece >= 0:
-                data[rows] = self._piece(piece)[places[rows] & (1 << bits) - 1]
+                data[rows] = self._piece(piece).take(within[rows])
         is_known = places >= 0
         return masked(data, is_known if form.fill is None else is_known & (data != form.fill))
 
@@ -135,3 +135,15 @@ class SkyMap:
         blocks = record.blocks and copy(record.blocks)
         pieces = [copy(piece) for piece in record.pieces]
         return record.model_copy(update={"blocks": blocks, "pieces": pieces})
+
+
+def _by_piece(pieces: NDArray[Any]) -> Iterator[tuple[int, slice | Ints]]:
+    """Yield each piece with its rows. In a catalog that is sorted on the sky, those are runs."""
+    starts = np.flatnonzero(starts_run(pieces))
+    if len(starts) <= _FEW_RUNS:
+        for start, stop in pairwise([*starts, len(pieces)]):
+            yield pieces[start], slice(start, stop)
+        return
+    order = np.argsort(pieces, kind="stable")
+    for rows in np.split(order, np.flatnonzero(starts_run(pieces[order]))[1:]):
+        yield pieces[rows[0]], rows

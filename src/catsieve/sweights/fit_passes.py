@@ -16,7 +16,7 @@ from catsieve.fit.support import Support
 from catsieve.storage.record import RowCounts
 from catsieve.sweights.observable import Observable
 from catsieve.sweights.split import by_part
-from catsieve.sweights.weigher import Basis
+from catsieve.sweights.weigher import Basis, blocks_of
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Moments(OverUsedRows[BinnedRows]):
     """Bins the observable for the fit, in each part or in all as one."""
 
     support: Support
+    is_large: bool  # whether a compiled loop pays. It gives the same sums
     is_pooled: bool = False
 
     partial_type = BinnedRows
@@ -63,7 +64,8 @@ class Moments(OverUsedRows[BinnedRows]):
         used = self.observable.select(rows)
         used = replace(used, parts=None) if self.is_pooled else used
         squares = None if used.u is None else used.squares
-        sums.binned.add(self.support.snapped(used.x), used.u, used.parts, squares, used.repeats)
+        x = self.support.snapped(used.x)
+        sums.binned.add(x, used.u, used.parts, squares, used.repeats, is_large=self.is_large)
         return BinnedRows(sums.counts + used.counts, sums.binned)
 
     def merge(self, left: BinnedRows, right: BinnedRows) -> BinnedRows:
@@ -89,7 +91,6 @@ class ExactSums(Partial):
         )
 
     def add(self, part: int, basis: Basis, x: Floats, u: Floats | None, file: str) -> None:
-        components = basis.mixture.components
         if basis.is_tabled and len(x):
             sums, rough = basis.products.sums(x, u)
             ratios, outers = np.split(sums, [len(basis.values)])
@@ -101,6 +102,18 @@ class ExactSums(Partial):
                 total += outers[at : at + total.size].reshape(total.shape)
             x = x[rough]
             u = None if u is None else u[rough]
+        for block in blocks_of(x):
+            self._add_rows(part, basis, x[..., block], None if u is None else u[block], file)
+
+    def __add__(self, other: "ExactSums") -> "ExactSums":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return ExactSums(*(ours + theirs for ours, theirs in pairs))
+
+    def __sub__(self, other: "ExactSums") -> "ExactSums":
+        return self + ExactSums(*(-sums for sums in vars(other).values()))
+
+    def _add_rows(self, part: int, basis: Basis, x: Floats, u: Floats | None, file: str) -> None:
+        components = basis.mixture.components
         scaled, ratios = basis.at(x)
         weighted = ratios if u is None else ratios * u
         shares = ratios[: len(components)]  # f/Z
@@ -138,8 +151,4 @@ class InverseCovariance(OverUsedRows[ExactSums]):
         return sums
 
     def merge(self, left: ExactSums, right: ExactSums) -> ExactSums:
-        return ExactSums(
-            left.information + right.information,
-            left.basis + right.basis,
-            left.ratios + right.ratios,
-        )
+        return left + right

@@ -10,7 +10,7 @@ import numpy as np
 from catsieve.arrays import Floats
 from catsieve.catalog.chunks import Chunk
 from catsieve.engine.engine import Engine
-from catsieve.errors import DataError, FitError, quoted
+from catsieve.errors import CoarseBinsError, DataError, FitError, quoted
 from catsieve.expression.candidates import candidates_in
 from catsieve.fit.algebra import yield_covariance
 from catsieve.fit.maximise import FitResult, not_converged
@@ -32,6 +32,8 @@ from catsieve.sweights.weigher import Basis, Weigher, Weighers
 
 _EXACT_PASSES = 8
 _PRECISION = 1e-8  # of V⁻¹
+_ROUGH = _PRECISION**0.5  # two such errors multiply to that
+_CONFIRMED = 1e-6  # of V, which magnifies the error of its inverse
 _FINEST_ROUNDING = 2 / BINS  # of the range. A finer one changes no fit
 _PARTS_IN_A_TASK = 20
 ROWS_TO_TABLE = 4_000_000  # the fewest
@@ -57,6 +59,24 @@ class JobFit:
     fit: PartsFit
     exact: ExactSums
     supplier: WeightSupplier
+    is_from_bins: bool  # if so, the pass that weighs the rows is to `confirm` it
+
+    def confirm(self, products: Floats) -> None:
+        """Raise unless the rows give the V and the yields' score that were foreseen.
+
+        `products` is Σ u w wᵀ over all the parts, and Σ u w in a further row.
+        """
+        expected = np.zeros_like(products)
+        for number, weigher in self.supplier.weighers.parts.items():
+            rows = weigher.component_rows
+            expected[:-1] += rows @ self.exact.basis[number] @ rows.T
+            if not weigher.basis.cows:
+                expected[-1] += rows @ self.exact.ratios[number, : len(rows)]
+        errors = np.sqrt(np.abs(np.diag(expected)))
+        misses = np.abs(products - expected)
+        is_off = np.any(~(misses[:-1] <= _CONFIRMED * np.outer(errors, errors)))
+        if is_off or (expected[-1].any() and np.any(misses[-1] > 0.01 * errors)):
+            raise CoarseBinsError
 
     def deviation_in_bins(self) -> float:
         """Return the most by which the weights miss a sum of 1, at the points of the fit."""
@@ -79,6 +99,7 @@ class Fitter:
     chunks: Sequence[Chunk]
     section: SWeightsSection
     observable: Observable
+    trusts_bins: bool
 
     def fit(self, bound: BoundModel) -> JobFit:
         supports, moments = self._moments()
@@ -105,7 +126,8 @@ class Fitter:
 
     def first_passes(self) -> list[Moments]:
         """Return the pass that bins each part, and any that bins them all as one."""
-        moments = Moments(self.observable, self._supports[0])
+        is_large = sum(chunk.rows for chunk in self.chunks) >= ROWS_TO_TABLE
+        moments = Moments(self.observable, self._supports[0], is_large)
         # Rounding shows only in the finest bins, which the parts of a split may not have.
         return [moments, replace(moments, is_pooled=True)] if self.observable.split else [moments]
 
@@ -164,22 +186,32 @@ class Fitter:
 
     def _exact(
         self, fit: PartsFit, observable: Observable
-    ) -> tuple[PartsFit, ExactSums, WeightSupplier]:
-        """Find V⁻¹: from the bins if those are fine enough, and otherwise row by row."""
+    ) -> tuple[PartsFit, ExactSums, WeightSupplier, bool]:
+        """Find V⁻¹: from the bins if those are fine enough, and otherwise row by row.
+
+        Also return whether the bins had a part in it, so that the rows have yet to confirm it.
+        """
         # What is left of the binned score is the maximiser's doing, and no reason to scan again.
         leftover = fit.result.scores
         summed = InverseCovariance(observable, self._bases(fit))
-        if exact := _from_bins(fit, summed, leftover):
-            return fit, exact, self._supplier(summed, exact)
+        if self.trusts_bins and (exact := _from_bins(fit, summed, leftover)):
+            return fit, exact, self._supplier(summed, exact), True
         for _ in range(_EXACT_PASSES):
             self.engine.checkpoints.depend_on(fit.result.free)
             exact = self.engine.reduce("Summing V⁻¹", summed, self.chunks)
             stepped = _stepped(fit, exact, leftover)
             # A row's weights miss a sum of 1 by at most the largest relative error of a yield.
             if fit.result.agrees(stepped, 0.01):
-                return fit, exact, self._supplier(summed, exact)
+                return fit, exact, self._supplier(summed, exact), False
+            before = _over_bins(fit, summed)
             fit = replace(fit, result=stepped)
             summed = InverseCovariance(observable, self._bases(fit))
+            # What the bins miss hardly changes in so small a step, which spares a pass.
+            if self.trusts_bins and before and (after := _over_bins(fit, summed)):
+                moved = exact + (after - before)
+                is_close = _are_alike(exact, before, _ROUGH) and _are_alike(after, before, _ROUGH)
+                if is_close and fit.result.agrees(_stepped(fit, moved, leftover), 0.01):
+                    return fit, moved, self._supplier(summed, moved), True
         raise not_converged(fit.result.parts[0], "its steps on the unbinned rows did not settle")
 
     def _bases(self, fit: PartsFit) -> dict[int, Basis]:
@@ -218,24 +250,35 @@ class _Task:
         return f"{self.parts[0]} and those after it"
 
 
+def _over_bins(fit: PartsFit, summed: InverseCovariance, widening: int = 1) -> ExactSums | None:
+    """Return the sums over the fit's own bins, or wider ones."""
+    sums = summed.zero()
+    for number, sample in zip(fit.numbers, fit.samples, strict=True):
+        basis = replace(summed.bases[number], is_tabled=False)
+        points = sample.binned.points(1 if widening == 1 else widening * BINS // sample.binned.bins)
+        x = points.x if summed.observable.others else points.x[0]
+        try:
+            sums.add(number, basis, x, points.weights, "")
+        except FitError:  # which a pass over the rows will lay at the door of a file
+            return None
+    return sums
+
+
+def _are_alike(first: ExactSums, second: ExactSums, precision: float) -> bool:
+    sizes = np.sqrt(np.abs(np.diagonal(first.basis, axis1=1, axis2=2)))
+    most = precision * sizes[:, :, None] * sizes[:, None, :]
+    return bool(np.all(np.abs(first.basis - second.basis) <= most))
+
+
 def _from_bins(fit: PartsFit, summed: InverseCovariance, leftover: Floats) -> ExactSums | None:
     """Return the sums over the bins, if bins of twice the width would give the same."""
     if summed.observable.others:
         return None
-    fine = summed.zero()
-    coarse = summed.zero()
-    for number, sample in zip(fit.numbers, fit.samples, strict=True):
-        basis = replace(summed.bases[number], is_tabled=False)
-        for sums, merge in ((fine, 1), (coarse, 2 * BINS // sample.binned.bins)):
-            points = sample.binned.points(merge)
-            try:
-                sums.add(number, basis, points.x[0], points.weights, "")
-            except FitError:  # which a pass over the rows will lay at the door of a file
-                return None
-    sizes = np.sqrt(np.abs(np.diagonal(fine.basis, axis1=1, axis2=2)))
-    most = _PRECISION * sizes[:, :, None] * sizes[:, None, :]
-    is_precise = np.all(np.abs(coarse.basis - fine.basis) <= most)
-    return fine if is_precise and fit.result.agrees(_stepped(fit, coarse, leftover), 0.01) else None
+    fine = _over_bins(fit, summed)
+    coarse = _over_bins(fit, summed, 2)
+    if not (fine and coarse and _are_alike(fine, coarse, _PRECISION)):
+        return None
+    return fine if fit.result.agrees(_stepped(fit, coarse, leftover), 0.01) else None
 
 
 def _stepped(fit: PartsFit, exact: ExactSums, leftover: Floats) -> FitResult:

@@ -42,6 +42,8 @@ def in_ranges(columns: Sequence[Values], ranges: Ranges, rows: int) -> tuple[Boo
         return each[0]
     masks = [np.broadcast_to(inside, rows) for inside, _ in each]
     inside = reduce(np.logical_and, masks)
+    if inside.all():
+        return inside, np.array([x for _, x in each])
     return inside, np.array([x[inside[mask]] for mask, (_, x) in zip(masks, each, strict=True)])
 
 
@@ -163,11 +165,13 @@ class Observable:
             present = present if u is None else present & ~np.isnan(u)
             present = present if parts is None else present & (parts != MISSING)
             usable = present if parts is None else present & (parts >= 0)
-            x = x[..., usable[np.broadcast_to(inside, kept.length)]]
+            if not usable.all():
+                x = x[..., usable[np.broadcast_to(inside, kept.length)]]
             inside = inside & usable
-            u = None if u is None else u[inside]
-            repeats = None if repeats is None else repeats[inside]
-            parts = None if parts is None else parts[inside]
+            if not inside.all():
+                u = None if u is None else u[inside]
+                repeats = None if repeats is None else repeats[inside]
+                parts = None if parts is None else parts[inside]
         used, complete = np.zeros((2, rows.length), np.bool_)
         places = slice(None) if kept is rows else kept.picked
         used[places], complete[places] = inside, present

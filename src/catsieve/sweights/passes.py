@@ -3,8 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
+from catsieve.arrays import Floats
 from catsieve.engine.reduction import Partial, Reduction, Tally
 from catsieve.expression.tree import Expression, Rows
+from catsieve.fit.algebra import outer_sum
 from catsieve.storage.parts import Kept, PartWriter, origin
 from catsieve.storage.staging import Staging
 from catsieve.sweights.histograms import Histograms, HistogramSums
@@ -18,6 +22,7 @@ class Weighed(Partial):
     files: list[str]
     deviation: float  # the most by which a row's weights miss their sum
     histograms: list[HistogramSums]
+    products: Floats  # as `JobFit.confirm` takes them
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class Weigh(Reduction[Weighed]):
             left.files + right.files,
             max(left.deviation, right.deviation),
             [earlier + later for earlier, later in pairs],
+            left.products + right.products,
         )
 
     def files(self, sums: Weighed) -> list[str]:
@@ -62,14 +68,20 @@ class _Weighing:
         self._histograms = weigh.histograms.start()
         self._part = weigh.staging and PartWriter(weigh.staging, FOLDER, chunk, weigh.keep)
         self._deviation = 0.0
+        count = len(weigh.supplier.columns)
+        self._products = np.zeros((count + 1, count))
 
     def add(self, rows: Rows) -> None:
         weighed = rows.supplied_by(self._supplier)
         self._deviation = max(self._deviation, weighed.deviation)
+        u = weighed.rows.u
+        weighted = weighed.weights if u is None else weighed.weights * u
+        self._products[:-1] += outer_sum(weighted, weighed.weights)
+        self._products[-1] += weighted.sum(axis=1)
         if self._part:
             self._part.add(rows, weighed.arrays(), origin(rows))
         self._histograms.add(rows)
 
     def finish(self) -> Weighed:
         files = self._part.finish() if self._part else []
-        return Weighed(files, self._deviation, self._histograms.finish())
+        return Weighed(files, self._deviation, self._histograms.finish(), self._products)

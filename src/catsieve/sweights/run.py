@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from catsieve.analysis.base import Binding, FirstScan, Pending, Run, Work
 from catsieve.binding.binder import Binder, number
 from catsieve.catalog.files import File
@@ -155,7 +157,9 @@ class SWeightsWork(Work[SWeightsRecord]):
         return lines + describe_split(section)
 
     def fitter(self, run: Run) -> Fitter:
-        return Fitter(run.engine, run.catalog.chunks, self.section, self.observable)
+        return Fitter(
+            run.engine, run.catalog.chunks, self.section, self.observable, run.trusts_bins
+        )
 
     def first_scans(self, run: Run) -> list[FirstScan]:
         own = [FirstScan(run.catalog, each) for each in self.fitter(run).first_passes()]
@@ -174,7 +178,12 @@ class SWeightsWork(Work[SWeightsRecord]):
         reductions = [weigh] if weigh.staging or self._histograms else []
 
         def finish(totals: Totals) -> SWeightsRecord:
-            weighed = totals[weigh] if reductions else Weighed([], fits.deviation_in_bins(), [])
+            if not reductions:
+                weighed = Weighed([], fits.deviation_in_bins(), [], np.empty(0))
+            else:
+                weighed = totals[weigh]
+                if fits.is_from_bins:
+                    fits.confirm(weighed.products)
             diagnostics = Diagnostics(fits, weighed.deviation, self.section.shared_names())
             covariances = {
                 str(at): histograms.covariances(sums)

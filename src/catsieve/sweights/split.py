@@ -65,10 +65,12 @@ class Split:
         parts = np.zeros(rows.length, np.int64)
         if self.variables:
             parts = self.grid.locate(parts, [rows[variable] for variable in self.variables])
-            parts[np.isin(parts, self.unfitted)] = MISSING
+            if self.unfitted:
+                parts[np.isin(parts, self.unfitted)] = MISSING
         if self.side is None:
             return parts
-        return np.where(parts < 0, parts, Part(parts, rows.true(self.side)).number)
+        numbers = Part(parts, rows.true(self.side)).number
+        return np.where(parts < 0, parts, numbers) if parts.min(initial=0) < 0 else numbers
 
 
 def by_part(parts: Ints | None) -> Iterator[tuple[int, Selector]]:

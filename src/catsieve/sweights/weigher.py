@@ -24,6 +24,12 @@ from catsieve.sweights.cubics import Cubics
 from catsieve.sweights.spec import weight_column
 from catsieve.sweights.split import by_part
 
+_BLOCK_ROWS = 8_192  # whose densities and slopes all stay in the processor's cache
+
+
+def blocks_of(x: Floats) -> list[slice]:
+    return [slice(at, at + _BLOCK_ROWS) for at in range(0, max(x.shape[-1], 1), _BLOCK_ROWS)]
+
 
 @dataclass(frozen=True)
 class Basis:
@@ -102,7 +108,9 @@ class Weigher:
 
         A row's sWeights sum to one only at the maximum-likelihood yields.
         """
-        return self._table(x) if self.basis.is_tabled else self.exactly(x)
+        if self.basis.is_tabled:
+            return self._table(x)
+        return np.hstack([self.exactly(x[..., block]) for block in blocks_of(x)])
 
     @cached_property
     def _table(self) -> Cubics:

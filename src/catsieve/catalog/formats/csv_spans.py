@@ -7,7 +7,7 @@ otherwise raises `WrongGuessError`, and the run then starts again with that surv
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -32,6 +32,7 @@ from catsieve.spec.read import ReadSection
 SPAN_BYTES = 16 << 20  # between the places where reading can start; a smaller file is surveyed
 _SAMPLES = 16
 _SAMPLE_BYTES = 1 << 16
+_IS_IN_A_NUMBER = np.isin(np.arange(256), list(b"0123456789.+-"))  # by byte
 _COUNTED_BYTES = 1 << 18  # at a time, which stay in the processor's cache
 
 
@@ -108,11 +109,28 @@ def _count_lines(path: str, span: tuple[int, int]) -> tuple[int, int]:
     return lines + 1 - block[len(block.rstrip(b"\r\n")) :].count(b"\n"), quotes
 
 
+def _has_leading_zeros(path: str, span: tuple[int, int]) -> bool:
+    """Say whether a cell in some whole lines may be digits that start with a zero, as 007 is."""
+    lines = np.fromfile(path, np.uint8, span[1] - span[0] + 1, offset=span[0] - 1)
+    zeros = np.flatnonzero(lines[1:-1] == ord("0")) + 1
+    zeros = zeros[~_IS_IN_A_NUMBER[lines[zeros - 1]]]
+    return bool(np.any(lines[zeros + 1] - ord("0") < 10))
+
+
 @dataclass(kw_only=True)
 class Spans(Source):
     blocks: Blocks
     readings: list[Reading]
     offsets: dict[int, int]  # the byte at which each cut's row starts
+
+    def rules_out(self, fact: str) -> bool:
+        return fact == "padded" and not self._has_leading_zeros
+
+    @cached_property
+    def _has_leading_zeros(self) -> bool:
+        spans = pairwise(self.offsets.values())
+        with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as pool:
+            return any(pool.map(partial(_has_leading_zeros, self.file.path), spans))
 
     def read(self, columns: Sequence[str], start: int, stop: int) -> Iterator[Batch]:
         names = self.blocks.header.names

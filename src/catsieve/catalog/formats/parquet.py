@@ -27,13 +27,13 @@ from catsieve.catalog.source import (
     flattened,
     leaves,
 )
-from catsieve.catalog.traffic import count_traffic
+from catsieve.catalog.traffic import ahead, count_traffic
 from catsieve.expression.values import DTYPES, Values
 
 _BATCH_CELLS = 1 << 22
 _ROWS_TO_SPARE = 20_000  # in a row group, below which to read it is quicker than to look first
 _FOOTER_BYTES = 1 << 16  # asked for at first from a remote store
-_AHEAD_BYTES = 64 << 20  # of a remote file's columns, fetched at once
+_AHEAD_BYTES = 32 << 20  # of a remote file's columns, fetched at once
 
 
 @lru_cache(maxsize=16)  # a chunk's row groups are read in many runs, if `where` skips others
@@ -187,9 +187,11 @@ class Parquet(Source):
             return
         sizes = [sum(end - first for first, end in group) for group in spans.values()]
         runs = zip(spans, (total // _AHEAD_BYTES for total in accumulate(sizes)), strict=True)
-        for _, run in groupby(runs, itemgetter(1)):
-            groups = [group for group, _ in run]
-            yield groups, Fetched(self.file, [span for group in groups for span in spans[group]])
+
+        def fetch(groups: list[int]) -> tuple[list[int], Fetched]:
+            return groups, Fetched(self.file, [span for group in groups for span in spans[group]])
+
+        yield from ahead(fetch, ([g for g, _ in run] for _, run in groupby(runs, itemgetter(1))))
 
 
 @lru_cache(maxsize=16)
