@@ -67,7 +67,7 @@ def test_the_tutorials(tmp_path, monkeypatch):
     assert np.all(np.abs(known["scales"] - [2.6, 0.3]) < 3 * errors)
     counts = known["number_counts"]
     assert ((counts["count"] - counts["parent"]).abs() < 3.5 * counts["error"]).all()
-    assert (known["biased"] - 1).abs().max() > 0.1
+    assert known["biased"].iloc[-1] > 1.15
     assert abs(known["with_randoms"]) < known["without"] / 20
     assert known["corrected"] == pytest.approx(len(known["stars"]), rel=0.02)
     metals = known["metals"].query("true > 50")

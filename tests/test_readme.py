@@ -2,11 +2,12 @@
 
 | claim | also tested in |
 |---|---|
-| the default prior's error and coverage | `prior/test_prior.py`, but for the tests among real stars
-| | coverage of yields, sPlot bins and efficiencies |
-`sweights/test_models.py::test_intervals_cover` | | the same bits on any number of workers |
-`engine/test_engine.py` | | each format, remote store and extra | `catalog` | | installing, and the
-demo | `test_manual.py` |"""
+| the default prior's error and coverage | `prior/test_prior.py` |
+| coverage of yields, sPlot bins and efficiencies | `sweights/test_models.py` |
+| the same bits on any number of workers | `engine/test_engine.py` |
+| each format, remote store and extra | `catalog` |
+| installing, and the demo | `test_manual.py` |
+"""
 
 import re
 import runpy
