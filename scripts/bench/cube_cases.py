@@ -74,12 +74,9 @@ def prior(setup: Setup, rows: int = 400_000_000) -> None:
         calls = [partial(sf.query, coords, g=g, c=c) for sf in functions]
         ours, plain = (np.median(repeat(call, number=1, repeat=4)[1:]) for call in calls)
         print(f"  {count:,} queries: {ours:.4f} s against {plain:.4f} s: {ours / plain:.1f}")
-    for suffix in ("fits", "nc"):
-        path = setup.work / f"cube.{suffix}"
-        ours, plain = (
-            timeit(partial(sf.export, path, overwrite=True), number=1) for sf in functions
-        )
-        print(f"  Export as {suffix}: {ours:.1f} s against {plain:.1f} s")
+    path = setup.work / "cube.nc"
+    ours, plain = (timeit(partial(sf.export, path, overwrite=True), number=1) for sf in functions)
+    print(f"  Export as NetCDF: {ours:.1f} s against {plain:.1f} s")
     stars, _ = catalogs.stars(setup.data, rows // 10)
     options = [stars, "--output", Output(setup.work / "applied"), "--workers", 2]
     command = [sys.executable, "-m", "catsieve", "apply"]

@@ -48,9 +48,11 @@ def scaling(setup: Setup, rows: int = 400_000_000) -> None:
 
 
 def billion(setup: Setup, rows: int = 1_000_000_000) -> None:
-    """Both jobs, once each. This takes about 40 GB of disk."""
+    """Both jobs with default settings, once each. This takes about 40 GB of disk."""
     catalog, totals = catalogs.stars(setup.data, rows)
-    race({"selection": setup.job("cube", shipped("dr3_rvs_icrs.yaml", catalog))}, 1)
+    job = shipped("dr3_rvs_icrs.yaml", catalog)
+    del job["selection"]["prior"]
+    race({"selection": setup.job("cube", job)}, 1)
     setup.check_cube("cube", totals)
     catalog, totals = catalogs.masses(setup.data, rows)
     race({"sWeights": setup.job("splot", splot(catalog))}, 1)

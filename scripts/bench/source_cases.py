@@ -42,7 +42,7 @@ def text(setup: Setup, rows: int = 40_000_000) -> None:
     command = [sys.executable, "-m", "catsieve"]
     output = Output(setup.work / "rows")
     applying = [*command, "apply", setup.work / "cube", path, "--output", output]
-    race({"apply": applying, "convert": [*command, "convert", path, "--output", output]}, 1)
+    race({"apply": applying, "convert": [*command, "convert", path, output]}, 1)
 
 
 def skipping(setup: Setup, rows: int = 3_000_000) -> None:

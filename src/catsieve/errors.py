@@ -27,6 +27,10 @@ class CoarseBinsError(Exception):
     """The rows did not bear out a V⁻¹ that came from bins. The run then sums it row by row."""
 
 
+class OutputError(JobError):
+    """The output folder cannot be used, whatever the catalog holds."""
+
+
 class WrongGuessError(JobError):
     """A run went by a sample of a file, and the rest differs. It starts again without guessing."""
 

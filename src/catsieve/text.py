@@ -28,4 +28,6 @@ def measured(value: float, error: float) -> tuple[str, str]:
 
 def error_text(error: float) -> str:
     """Return "± error" with two digits, or a dash if there is none."""
-    return measured(0, error)[1] if error > 0 else "± 0" if error == 0 else "-"
+    if error == 0:
+        return "± 0"
+    return measured(0, error)[1] if error > 0 else "-"

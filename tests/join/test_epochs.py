@@ -73,6 +73,7 @@ def test_other_names_and_units(run, tmp_path):
         ({}, 'has no "pmra".*motion: '),
         ({"motion": motion | {"pmra": "dec"}}, "no angle in a year"),
         ({"motion": motion | {"epoch": 57388}}, "no year"),
+        ({"motion": motion | {"pmra": "coalesce(a, 0)"}}, "Name the column alone"),
         ({"epoch": 51544}, "Julian year"),
     ]:
         with pytest.raises(CatsieveError, match=message):
@@ -88,8 +89,15 @@ def test_the_matches_suggest_the_epoch(run, year, typical, reuse):
     drift = result.record["join"]["t"]["drift"]
     assert drift["years"] == pytest.approx(year - 2016, abs=3.5 * drift["error"])
     assert drift["error"] < 2
-    advice = [f"Add `epoch: {2016 + drift['years']:.1f}`" in text for text in result.warnings]
+    advice = [f"the join `epoch: {2016 + drift['years']:.1f}`" in text for text in result.warnings]
     assert advice == [True] * (year != 2016)
+
+
+def test_a_wrong_epoch_stands_out(run):
+    table = stars(4)
+    join = {"catalog": at_epoch(table, 2000, noise=0.05), "within": "1 arcsec", "epoch": 2010}
+    (warning,) = run(table, join={"t": join}, selection=FOUND).warnings
+    assert "`epoch: 2000." in warning or "`epoch: 1999.9" in warning
 
 
 def test_a_row_with_no_proper_motion_stays_put_in_apply_too(run, data, tmp_path):
@@ -98,6 +106,7 @@ def test_a_row_with_no_proper_motion_stays_put_in_apply_too(run, data, tmp_path)
     result = run(folder / "epoch2016.csv", join={"t": join}, selection=FOUND)
     assert result.subsample().estimate()["k"].item() == 500
     assert not result.warnings
+    assert "moved to 2000, but for 100 with" in result.summary()
     applied = catsieve.apply(
         result, folder / "epoch2016.csv", tmp_path / "p", keep=["t.found"], workers=0
     )

@@ -144,18 +144,35 @@ def test_axes_made_from_a_map_and_a_cut_on_another(run, depth, tmp_path):
     axes = {"twice": {"edges": [44, 46, 48]}, "margin": {"edges": [-9, 0, 9]}}
     result = run(
         STARS,
-        maps={"depth": file, "cut": str(tmp_path / "cut.fits")},
+        maps={
+            "depth": file,
+            "cut": str(tmp_path / "cut.fits"),
+            "other": str(tmp_path / "cut.fits"),
+        },
         columns={"twice": "2 * depth", "margin": "depth - mag"},
-        where="cut > 22.2",
-        selection={"axes": axes, "subsamples": {"s": "mag < 22"}, "prior": "uniform"},
+        where="cut > 22.2 AND dec > -80 AND mag < 30",
+        selection={"axes": axes, "subsamples": {"s": "other > mag"}, "prior": "uniform"},
     )
-    assert [path.name for path in (result.path / "maps").iterdir()] == ["depth"]
+    assert {path.name for path in (result.path / "maps").iterdir()} == {"depth", "cut"}
     (tmp_path / "depth.fits").unlink()
     sf = result.subsample()
     expected = sf.query(twice=2 * values, margin=values - STARS["mag"])
     np.testing.assert_array_equal(sf.query(COORDS, margin=values - STARS["mag"]), expected)
-    rows = pd.read_parquet(catsieve.apply(result, STARS, tmp_path / "p", workers=0).path)
-    np.testing.assert_array_equal(rows["s_p"], np.where(values > 22.2, expected, np.nan))
+    applied = catsieve.apply(result, STARS, tmp_path / "p", keep=["other"], workers=0)
+    rows = pd.read_parquet(applied.path)
+    passes = (values > 22.2) & (DEC > -80)
+    np.testing.assert_array_equal(rows["s_p"], np.where(passes, expected, np.nan))
+    np.testing.assert_array_equal(rows["other"], values)
+    randoms = sf.randoms(1e4, seed=1, margin=1).galactic
+    at_randoms = healpy.ang2pix(16, randoms.l.deg, randoms.b.deg, lonlat=True)
+    assert 22.2 < healpy.read_map(tmp_path / "cut.fits")[at_randoms].min() < 22.21
+    assert -80 < randoms.icrs.dec.deg.min() < -78
+
+
+def test_a_table_that_lists_its_pixels_in_any_order(run, tmp_path):
+    numbers = RNG.permutation(48)
+    file = partial_map(tmp_path / "m.fits", numbers, 2.0 * numbers, 2, INDXSCHM="IMPLICIT")
+    np.testing.assert_array_equal(looked_up(run, file), 2 * pixels(2))
 
 
 def test_each_factor_and_variation_looks_in_its_own_map(run, depth, tmp_path):
@@ -208,7 +225,6 @@ def test_files_that_are_no_maps(run, tmp_path):
     for numbers, cards, message in [
         ([1, 1], {}, "twice"),
         ([1, 48], {}, "beyond its NSIDE"),
-        ([1, 2], {"INDXSCHM": "IMPLICIT"}, "Choose one"),
         ([1, 2], {"COORDSYS": "E"}, "frame E"),
         ([1, 2], {"ORDERING": "NUNIQ"}, "RING or NESTED"),
     ]:

@@ -144,3 +144,13 @@ def test_a_table_with_its_own_names_and_units(run, tmp_path):
 def test_refusals(sky, change, message):
     with pytest.raises(JobError, match=message):
         catsieve.check({"selection": selection(sky | change)}, catalog=STARS)
+
+
+def test_a_centre_stands_for_its_field_though_another_covers_it(run, tmp_path):
+    pd.DataFrame({"ra": 100, "dec": 20, "r": [5, 10]}).to_csv(tmp_path / "rings.csv")
+    rings = {"fields": str(tmp_path / "rings.csv"), "radius": "r"}
+    sf = run(
+        STARS | {"seen": APART[:, 3] > 5}, selection=selection(rings, prior="none")
+    ).subsample()
+    found = sf.effective(sf.pixel_centres(), [0], magnitudes=["h"], h=0.5)
+    np.testing.assert_array_equal(found, [[0], [1]])

@@ -66,7 +66,7 @@ class Run:
     warnings: list[str]  # to add to
     earlier: Findings  # to add to
     expressions: Sequence[Expression | None]  # all that it evaluates, on any catalog
-    axes: Sequence[Expression] = ()  # of all its functions
+    lasting: Sequence[Expression | None] = ()  # of all its works
     trusts_bins: bool = True  # false once the rows have contradicted a V⁻¹ from bins
 
     @property
@@ -109,8 +109,8 @@ class Work(ABC, Generic[R]):
         return ()
 
     @property
-    def axes(self) -> Sequence[Expression]:
-        """Those of its function. The result stores any map that they use."""
+    def lasting(self) -> Sequence[Expression | None]:
+        """What its function needs later: the axes and the cut. The result stores their maps."""
         return ()
 
     @property

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from catsieve.analysis.base import Annotator, Application, LeftOut
 from catsieve.app.annotate import annotation_expressions
-from catsieve.app.result import LoneFunction, Result, StoredResult
+from catsieve.app.result import LoneFunction, Result
+from catsieve.app.stored import StoredResult
 from catsieve.binding.binder import Binder
 from catsieve.catalog.catalog import Catalog
 from catsieve.catalog.files import is_remote

@@ -16,7 +16,7 @@ from catsieve.catalog.catalog import Catalog, describe_files
 from catsieve.catalog.chunks import Chunk
 from catsieve.catalog.files import File, absolute
 from catsieve.catalog.find import find
-from catsieve.errors import CatsieveError, JobError
+from catsieve.errors import CatsieveError, JobError, OutputError
 from catsieve.expression.candidates import for_each_candidate
 from catsieve.expression.tree import columns_of
 from catsieve.spec.document import Document, JobLike
@@ -82,9 +82,9 @@ class Input:
         guessed = cls.open(Document.of({}, command), given, read_section(read), may_guess=True)
         try:
             return work(guessed)
-        except JobError:
+        except JobError as error:
             # What was left unread may fix a fault, or explain it.
-            if not guessed.catalog.is_guessed:
+            if isinstance(error, OutputError) or not guessed.catalog.is_guessed:
                 raise
         return work(cls.of_command(command, given, read))
 

@@ -66,12 +66,14 @@ def _attempt(
     """Start each analysis in turn, make the one scan that they share, and let each finish."""
     works = [work for job in jobs.values() for work in job.works.values()]
     used = [each for work in works for each in (*work.expressions, *work.elsewhere)]
-    axes = [axis for work in works for axis in work.axes]
+    lasting = [each for work in works for each in work.lasting]
     running = []
     for name, job in jobs.items():
         outcome = Outcome()
         own = staging.of_variation(name) if name else staging
-        run = Run(engine, own, job.catalog, outcome.warnings, Findings(), used, axes, trusts_bins)
+        run = Run(
+            engine, own, job.catalog, outcome.warnings, Findings(), used, lasting, trusts_bins
+        )
         running.append(_Running(job, run, outcome))
 
     for each in running:

@@ -48,8 +48,8 @@ def _variation(document: Document, job: Job, name: str) -> Variation:
 
     if name in RESERVED_VARIATIONS:
         raise refusal("exports use this name. Choose another.")
-    for key in changes.keys() & set(_NOT_VARIED):
-        raise refusal("a variation changes a fit, a map or a selection function.", key)
+    if fixed := changes.keys() & set(_NOT_VARIED):
+        raise refusal("a variation changes a fit, a map or a selection function.", min(fixed))
     kept = {key: own for key, own in document.content.items() if key not in _NOT_VARIED}
     varied = document.changed(_merged(kept, changes, ()), keys)
     other = completed_job(varied)

@@ -13,15 +13,19 @@ import numpy as np
 from catsieve.arrays import Floats, Ints
 from catsieve.binding.arguments import in_unit, values_of
 from catsieve.cube.axes import Bins
+from catsieve.cube.fields import Fields
 from catsieve.cube.grid import Grid
 from catsieve.cube.noise import Noise
+from catsieve.cube.sky import Sky
 from catsieve.errors import JobError, quoted
+from catsieve.expression.sphere import vectors
 from catsieve.expression.values import Values
 from catsieve.functions.base import Function
-from catsieve.functions.points import Points, Positions, cell_points, positions_of
+from catsieve.functions.points import Pixels, Place, Points, Positions, cell_points, positions_of
 from catsieve.spec.base import listed
 
 _VALUES_AT_ONCE = 1 << 22
+_SAME = 1e-7  # radians, as between two positions of which one was in single precision
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,8 @@ def _shifts(
     """Return what is added to the members' values on some axes, as sight lines by distances."""
     if not magnitudes:
         raise JobError('say which axes the distance dims, as in magnitudes=["h"].')
-    for name in {*magnitudes, *extinction} - population.values.keys():
-        raise JobError(f'give the intrinsic values of "{name}", as in {name}=....')
+    if lacking := sorted({*magnitudes, *extinction} - population.values.keys()):
+        raise JobError(f"give the intrinsic values of {quoted(lacking)}, as in {lacking[0]}=....")
     moduli = np.atleast_1d(_numbers(distmod, "mag"))
     shape = lines, moduli.shape[-1]
     shifts = {}
@@ -84,6 +88,18 @@ def _shifts(
     return shifts
 
 
+def _as_fields(sky: Sky | Fields | None, positions: Positions) -> Place:
+    """Take the centres of fields for those fields, though a mask or another may cover a centre."""
+    if not isinstance(sky, Fields):
+        return positions
+    cells = positions.pixels(sky)
+    directions = vectors(*positions.icrs).T
+    if len(cells) == len(sky) and np.allclose(directions, sky.centres, 0, _SAME):
+        cells[sky.distinct] = sky.distinct
+    are_centres = np.all(cells >= 0) and np.allclose(directions, sky.centres[cells], 0, _SAME)
+    return Pixels(cells, sky) if are_centres else positions
+
+
 def effective(
     function: Function,
     coords: Any,
@@ -94,8 +110,11 @@ def effective(
     noise: Noise | None,
 ) -> Floats:
     """Return sight lines by distances, and given noise, that for each draw."""
-    place, shape = positions_of(coords)
-    lines = len(place.longitudes)
+    if not isinstance(extinction, Mapping):
+        raise JobError('say which axis the extinction is added to, as in extinction={"h": A}.')
+    positions, shape = positions_of(coords)
+    lines = len(positions.longitudes)
+    place = _as_fields(function.grid.sky, positions)
     shifts = _shifts(function, population, lines, distmod, listed(magnitudes), extinction)
     distances = next(iter(shifts.values())).shape[1]
     draws = noise.draws if noise else 1
@@ -124,7 +143,7 @@ class _Sight:
     """Some sight lines. Its methods return them by distances by draws."""
 
     function: Function
-    place: Positions
+    place: Place
     population: Population
     noise: Noise | None
 

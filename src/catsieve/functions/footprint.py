@@ -26,6 +26,7 @@ class Footprint(ABC):
 
     def __init__(self) -> None:
         self._runs: dict[str, Runs] = {}
+        self._shares: dict[Fields, Floats] = {}
 
     @abstractmethod
     def excludes(self, ra: Floats, dec: Floats) -> Bools:
@@ -45,10 +46,11 @@ class Footprint(ABC):
     def coverage(self, sky: Sky | Fields, pixels: Ints) -> Floats:
         """Return the share of each pixel or field that lies within it."""
         if isinstance(sky, Fields):
-            fields, places = np.unique(pixels, return_inverse=True)
-            return (sky.areas(fields, self.excludes) / np.maximum(sky.areas(fields), 1e-300))[
-                places
-            ]
+            if sky not in self._shares:
+                every = np.arange(len(sky))
+                areas = np.maximum(sky.areas(every), 1e-300)
+                self._shares[sky] = sky.areas(every, self.excludes) / areas
+            return self._shares[sky][pixels]
         return self.runs(sky.frame).shares(pixels, sky.order)
 
     def __getstate__(self) -> dict[str, Any]:

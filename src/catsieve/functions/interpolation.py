@@ -159,7 +159,8 @@ def _courses(estimator: Estimator, cells: Ints, *, for_weights: bool) -> Iterato
 def _own_noise(described: Columns) -> Floats:
     """Return the variance that a cell's own rows give its logit. Its neighbours share the rest."""
     spread = described["mean"] * (1 - described["mean"])
-    return described["n"] * described["variance"] ** 2 / spread**3
+    # With no prior, a rate may be exactly 0 or 1, and then has no logit.
+    return described["n"] * described["variance"] ** 2 / np.where(spread > 0, spread, np.nan) ** 3
 
 
 def logit_shifts(estimator: Estimator, keys: Ints, values: Sequence[Values]) -> Floats:

@@ -13,6 +13,7 @@ from catsieve.functions.base import Function
 from catsieve.functions.dense import refuse_too_large
 from catsieve.functions.effective import Population
 from catsieve.functions.footprint import Circles, Moc
+from catsieve.functions.lookups import cuts_on_the_sky
 from catsieve.functions.points import Points, Positions
 from catsieve.functions.saved import factors_of
 
@@ -37,13 +38,16 @@ def _regions(function: Function, population: Population) -> Iterator[tuple[Runs,
                 )
 
 
-def randoms(function: Function, count: int, population: Population, seed: Any) -> Any:
+def randoms(function: Function, count: Any, population: Population, seed: Any) -> Any:
     """Draw by rejection. Each trial is a member of the population, at a uniform position."""
     from astropy.coordinates import SkyCoord
 
-    if not isinstance(count, int | np.integer) or count < 1:
+    if not (isinstance(count, int | float | np.integer) and count >= 1 and count % 1 == 0):
         raise JobError(f"the number of randoms is a whole number from 1, but got {count!r}.")
-    refuse_too_large(int(count), 100)
+    count = int(count)
+    refuse_too_large(count, 100)
+    counted = [factor.function for factor in factors_of(function)]
+    cuts = [cut for own in counted if own.recipe for cut in cuts_on_the_sky(own.recipe, own.maps)]
     random = np.random.default_rng(seed)
     region, frame = min(_regions(function, population), key=lambda own: own[0].sky_share)
     # A trial is kept if its bar, p / u, is above every p. That ceiling rises as more are seen.
@@ -59,8 +63,10 @@ def randoms(function: Function, count: int, population: Population, seed: Any) -
         angles = Sky(DEEPEST).positions(region.drawn(_TRIED_AT_ONCE, random))
         members = random.choice(len(population), _TRIED_AT_ONCE, p=population.weights)
         values = {name: own.take(members) for name, own in population.values.items()}
-        points = Points(_TRIED_AT_ONCE, Positions(*angles, frame), values)
-        rates = np.nan_to_num(function.mean(points))
+        place = Positions(*angles, frame)
+        rates = np.nan_to_num(function.mean(Points(_TRIED_AT_ONCE, place, values)))
+        for cut in cuts:
+            rates *= cut.at(place, _TRIED_AT_ONCE).true()
         if rates.max() > ceiling:
             ceiling = rates.max()
             kept = [part[:, part[2] > ceiling] for part in kept]

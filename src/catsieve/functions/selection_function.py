@@ -313,7 +313,7 @@ class SelectionFunction:
         Where the function has no value, it counts as 0.
 
         Args:
-            coords: The sight lines.
+            coords: The sight lines. The centres of fields stand for those fields.
             distmod: The distance moduli: one list for all, or sight lines by distances.
             magnitudes: The axes to which `distmod` is added.
             extinction: What is added to some axes, colours too, each as sight lines by distances.
@@ -330,11 +330,13 @@ class SelectionFunction:
         self._refuse_axes_called("effective", "magnitudes", "extinction", "weights")
         noise = None if draws is None else _noise(seed, draws)
         population = Population.of(self.function, axes, weights)
-        dimming = extinction or {}
+        dimming = {} if extinction is None else extinction
         return effective(self.function, coords, distmod, magnitudes, dimming, population, noise)
 
     def randoms(self, n: int, /, *, seed: Any = None, weights: Any = None, **axes: Any) -> Any:
         """Return random positions within the footprint, as dense as the function.
+
+        They also pass each term of the job's `where` that has only maps, `ra` and `dec`.
 
         Args:
             n: How many.
@@ -693,6 +695,8 @@ class SelectionFunction:
         """
         from catsieve.functions.plots.sky import plot_sky, view_of
 
+        if "quantity" not in [axis.name for axis in self.grid.axes]:
+            quantity = axes.pop("quantity", quantity)
         options = {"frame": frame, "vmin": vmin, "vmax": vmax, "cmap": cmap}
         frame, vmin, vmax, cmap = self._claim_for_axes(axes, **options)
         view = view_of(self.function, zoom, frame)

@@ -32,17 +32,18 @@ def _matters(account: TableAccount) -> bool:
 
 def _drift_text(drift: Drift) -> str:
     if drift.catalog_epoch is None:
-        return f"{drift.years:+.1f} ± {drift.error:.1f} years from the catalog's"
-    return f"{drift.catalog_epoch + drift.years:.1f} ± {drift.error:.1f}"
+        return f"{drift.years:+.1f} ± {max(drift.error, 0.1):.1f} years from the catalog's"
+    return f"{drift.catalog_epoch + drift.years:.1f} ± {max(drift.error, 0.1):.1f}"
 
 
 def _epoch_advice(name: str, drift: Drift) -> str:
     fix = "Give the join its `epoch`, and the catalog's as `motion: {epoch: YEAR}`."
     if drift.catalog_epoch is not None:
-        fix = f"Add `epoch: {drift.catalog_epoch + drift.years:.1f}` to the join."
+        fix = f"Give the join `epoch: {drift.catalog_epoch + drift.years:.1f}`."
     return (
         f'the matches with "{name}" are offset along their proper motions, as if its epoch were '
-        f"{_drift_text(drift)}. Stars that move, by up to {drift.farthest:.2g}″, are missed. {fix}"
+        f"{_drift_text(drift)}. Stars that move, by up to {drift.farthest:.2g}″, may be missed. "
+        f"{fix}"
     )
 
 
@@ -136,6 +137,9 @@ class JoinAnalysis(Analysis[Any, JoinRecord]):
                     f"{plural(n, 'row')} of {whose}" for whose, n in counts_by_table.items() if n
                 ]
                 lines.append(f"  Missing {key}: {' and '.join(said)}")
+            if rows.epoch:
+                but = f", but for {rows.unmoved:,} with no proper motion" if rows.unmoved else ""
+                lines.append(f"  For {name}, the catalog's rows were moved to {rows.epoch:g}{but}")
             if rows.drift:
                 lines.append(f"  The epoch of {name}, by its matches: {_drift_text(rows.drift)}")
         return lines

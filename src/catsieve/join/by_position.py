@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Set
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from catsieve.catalog.source import BATCH_ROWS, field
 from catsieve.cube.sky import Sky
 from catsieve.errors import JobError
 from catsieve.expression.sphere import SKY_DEGREES, arc, vectors
-from catsieve.expression.tree import Expression, columns_of
+from catsieve.expression.tree import Expression, Literal, columns_of
 from catsieve.join.motion import Moved, bind_motion, drift_of
 from catsieve.join.nearest import Nearest, fine_order, spots
 from catsieve.join.record import TableAccount
@@ -51,7 +52,8 @@ class ByPosition(SecondTable):
             self._motion = None
         if self._motion and section.epoch:
             self.own = Moved(**vars(own), motion=self._motion, epoch=section.epoch)
-            self._motion = None  # of which the matches would show the epoch
+            # The matches can still show that this epoch is wrong.
+            self._motion = replace(self._motion, epoch=Literal(section.epoch))
         self._radius = degrees_in(section.within or "")
         self._position = bind_position(
             self.table, section.coordinates(), self.keys, section.unit, f"join.{name}"
@@ -150,6 +152,8 @@ class ByPosition(SecondTable):
             chance=strangers * math.pi * self._radius**2,
             radius=radius,
             separations=counts.tolist(),
+            epoch=self.section.epoch,
+            unmoved=found.unmoved if self.section.epoch else 0,
             drift=drift_of(found.sample, self._radius, found.fastest),
         )
 

@@ -8,10 +8,10 @@ import numpy as np
 from catsieve.arrays import Floats
 from catsieve.binding.binder import Binder, number
 from catsieve.binding.positions import Position
-from catsieve.catalog.units import parse_unit
+from catsieve.catalog.units import conflict, parse_unit
 from catsieve.errors import DataError, JobError, quoted
 from catsieve.expression.sphere import angles_of, tangents, vectors
-from catsieve.expression.tree import Call, Expression, Literal, Rows
+from catsieve.expression.tree import Call, Expression, Literal, Rows, walk
 from catsieve.join.record import Drift
 from catsieve.join.spec import YEARS, MotionSection, TableSection
 from catsieve.spec.base import Keys
@@ -70,6 +70,8 @@ class Moved(Position):
 def bind_motion(binder: Binder, section: TableSection, keys: Keys) -> Motion | None:
     """Bind the catalog's proper motions. If it has none and the job asks for none, None."""
     names = section.motion or MotionSection()
+    if not section.motion and binder.has("pmde") and not binder.has("pmdec"):  # as VizieR has it
+        names = MotionSection(pmdec="pmde")
     is_asked_for = section.epoch is not None or section.motion is not None
     needed = [names.pmra, names.pmdec, *([names.epoch] if section.epoch is not None else ())]
     if lacking := [text for text in needed if text.isidentifier() and not binder.has(text)]:
@@ -77,8 +79,8 @@ def bind_motion(binder: Binder, section: TableSection, keys: Keys) -> Motion | N
             return None
         key = "motion" if section.motion else "epoch"
         raise JobError(
-            f"{binder.document.place(*keys, key, named=True)}: to move its rows, the catalog needs "
-            f"proper motions and their epoch, but it has no {quoted(lacking)}. Name its own, as "
+            f"{binder.document.place(*keys, key, named=True)}: only the catalog's rows can be "
+            f"moved, by its own proper motions, but it has no {quoted(lacking)}. Name them, as "
             "in `motion: {pmra: pmRA, pmdec: pmDE, epoch: 1991.25}`, or remove `epoch`."
         )
     keys = (*keys, "motion")
@@ -97,6 +99,13 @@ def bind_motion(binder: Binder, section: TableSection, keys: Keys) -> Motion | N
 def _in_mas_per_year(binder: Binder, text: str, keys: Keys) -> Expression:
     rate = binder.expression(text, keys, number)
     if not (stated := binder.unit(rate)):
+        is_scaled = any(isinstance(node, Call) and node.name in "*/" for node in walk(rate))
+        for source in binder.sources(rate):
+            if not is_scaled and conflict(source.unit.replace("year", "yr"), "mas/yr"):
+                raise JobError(
+                    f'{binder.document.place(*keys)}: "{source.name}" is in {source.unit}, and an '
+                    "expression is taken as mas/yr. Name the column alone, which is converted."
+                )
         return rate
     unit = parse_unit(stated.replace("year", "yr"))
     if unit is None or not unit.is_equivalent("mas/yr"):

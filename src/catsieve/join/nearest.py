@@ -86,12 +86,13 @@ class Neighbours(Partial):
     crowding: float  # the catalog's rows in a square degree about each table row, summed
     sample: Floats  # of the pairs, as `drift_of` takes them
     fastest: float  # the greatest proper motion, in radians a year
+    unmoved: int  # catalog rows with none
 
 
 @dataclass(frozen=True)
 class Nearest(Reduction[Neighbours]):
     position: Position  # the catalog's
-    motion: Motion | None  # to sample, if the job gives no epoch
+    motion: Motion | None  # to sample, for the epoch that the matches show
     radius: float
     reuse: bool
     prepared: Prepared
@@ -122,6 +123,7 @@ class Nearest(Reduction[Neighbours]):
             left.crowding + right.crowding,
             _thinned([left.sample, right.sample]),
             max(left.fastest, right.fastest),
+            left.unmoved + right.unmoved,
         )
 
     def files(self, sums: Neighbours) -> list[str]:
@@ -139,6 +141,7 @@ class _Search:
         self._motions: list[Floats] = []  # the rates and the epochs of the waiting rows
         self._sample = np.empty((5, 0))
         self._fastest = 0.0
+        self._unmoved = 0
         self._found: list[Any] = [np.empty(0, NEAR)]
 
     def add(self, rows: Rows) -> None:
@@ -146,7 +149,9 @@ class _Search:
         self._waiting.append((*self._nearest.position.icrs(rows), keys))
         if motion := self._nearest.motion:
             self._motions.append(np.vstack([motion.rates(rows), motion.epochs(rows)]))
-            self._fastest = max(self._fastest, np.hypot(*self._motions[-1][:2]).max(initial=0))
+            speeds = np.hypot(*self._motions[-1][:2])
+            self._fastest = max(self._fastest, speeds.max(initial=0))
+            self._unmoved += int(np.count_nonzero(speeds == 0))
         if sum(len(keys) for _, _, keys in self._waiting) >= _BLOCK_ROWS:
             self._search()
 
@@ -249,4 +254,5 @@ class _Search:
             float(self._crowding),
             self._sample,
             float(self._fastest),
+            self._unmoved,
         )

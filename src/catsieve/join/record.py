@@ -29,7 +29,9 @@ class TableAccount(Record):
     chance: float | None = None  # this and the rest are for a join by position
     radius: float | None = None  # in arcseconds
     separations: list[int] | None = None  # of the used rows, in equal bins up to the radius
-    drift: Drift | None = None  # if the catalog has proper motions, and the job no epoch
+    drift: Drift | None = None  # if the catalog has proper motions
+    epoch: float | None = None  # to which the catalog's rows were moved
+    unmoved: int = 0  # of those rows, for lack of a proper motion
 
 
 class JoinRecord(ByName[TableAccount]):

@@ -18,7 +18,7 @@ _AT_ONCE = 2  # maps
 class MapAccount(Record):
     path: str  # absolute
     form: MapForm
-    stored: MapRecord | None  # if an axis uses it
+    stored: MapRecord | None  # if a function's axes or `where` use it
 
 
 class MapsRecord(ByName[MapAccount]):
@@ -63,11 +63,11 @@ class MapsWork(Work[MapsRecord]):
         ]
 
     def start(self, run: Run) -> Pending[MapsRecord]:
-        of_axes = maps_in(run.axes)
+        lasting = maps_in(run.lasting)
         used = [map for map in maps_in(run.expressions) if map in self._maps]
 
         def prepare(map: Map) -> MapRecord:
-            root = run.staging.result if map in of_axes else run.staging.scratch
+            root = run.staging.result if map in lasting else run.staging.scratch
             return map.prepare(run.staging, root)
 
         with run.engine.timed("Reading the maps"), ThreadPoolExecutor(_AT_ONCE) as pool:
@@ -76,7 +76,7 @@ class MapsWork(Work[MapsRecord]):
             map.name: MapAccount(
                 path=self._sources[map.name].file.path,
                 form=map.form,
-                stored=records[map] if map in of_axes else None,
+                stored=records[map] if map in lasting else None,
             )
             for map in self._maps
         }

@@ -148,7 +148,15 @@ class Maps:
         @cache
         def position() -> Position:
             plain = binder.on(binder.catalog, columns, without="maps")
-            return usual_position(plain, self._sky, ("maps",))
+            try:
+                return usual_position(plain, self._sky, ("maps",))
+            except JobError as error:
+                if self._sky or plain.has("ra"):
+                    raise
+                raise JobError(
+                    f"{error} A map needs positions: define `ra` and `dec` under `columns`, or "
+                    "give `sky: {order: 0, l: NAME, b: NAME}`."
+                ) from error
 
         pixel_of = cache(lambda form: _Pixel(position(), form))
         for name in (name for name in self._sections if name not in but):

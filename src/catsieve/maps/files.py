@@ -1,5 +1,7 @@
 """Reading a map's file, a part at a time: whole or partial HEALPix FITS, or healsparse."""
 
+import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +25,7 @@ _FITS_BLOCK = 2880
 _BYTES_AT_ONCE = 1 << 23
 _MOST_BLOCK_BITS = 12
 _MOST_PADDING = 4  # stored values for each that a partial map lists
+_PIXEL_NAMES = ("PIXEL", "HPXPIXEL", "IPIX")
 _ORDERINGS = {"RING": "ring", "NESTED": "nested", "NEST": "nested"}
 
 
@@ -46,7 +49,10 @@ class MapFile(ABC):
     def _frame(self, system: str, given: Frame | None) -> Frame:
         system = system.strip().upper()
         if system and system not in FRAMES:
-            raise JobError(f"{self.file.path} is in the frame {system}, which is not converted.")
+            raise JobError(
+                f"{self.file.path} is in the frame {system}. Turn it into ICRS or Galactic "
+                "coordinates first, as `healpy.Rotator` does."
+            )
         if system and given not in (None, FRAMES[system]):
             raise JobError(f"{self.file.path} is in the frame {FRAMES[system]}. Leave `frame` out.")
         self.is_frame_assumed = not (system or given)
@@ -76,6 +82,8 @@ class MapFile(ABC):
 
 def open_map(file: File, section: MapFileSection) -> MapFile:
     """Read the header of a map."""
+    if os.path.isdir(file.path):
+        raise JobError(f"{file.path} is a folder. Save the map as one FITS or healsparse file.")
     with reading(file.path), unpacked(file) as stream:
         if stream.read(6) != b"SIMPLE":
             raise JobError(f"{file.path} is no FITS file. A map is HEALPix FITS, or healsparse.")
@@ -111,9 +119,15 @@ class _Healpix(MapFile):
         if header.get("XTENSION") != "BINTABLE":
             raise JobError(f"{file.path} is an image, and no HEALPix table. Reproject it first.")
         is_ring = self._is_ring(section)
-        self._is_partial = header.get("INDXSCHM") == "EXPLICIT" or header.get("OBJECT") == "PARTIAL"
         blank = _table(header, 1, b"F" * header["NAXIS1"])  # a byte that every type can hold
-        self._name = self._column(blank.columns.names[self._is_partial :], section.column)
+        names = blank.columns.names
+        # A table that lists its pixels need not have them in order, whatever its header says.
+        listed = [name for name in names if name.upper() in _PIXEL_NAMES and len(names) > 1]
+        if header.get("INDXSCHM") == "EXPLICIT" or header.get("OBJECT") == "PARTIAL":
+            listed = listed or names[:1]
+        self._pixel_name = listed[0] if listed else None
+        self._is_partial = bool(listed)
+        self._name = self._column([n for n in names if n != self._pixel_name], section.column)
         column = blank.columns[self._name]
         row = blank.data.field(self._name)
         if row.dtype.kind not in "biuf":
@@ -151,7 +165,8 @@ class _Healpix(MapFile):
 
     def _order(self, values_in_row: int) -> int:
         count = self._header["NAXIS2"] * values_in_row
-        nside = int(self._header.get("NSIDE", 0 if self._is_partial else (count / 12) ** 0.5))
+        of_whole_sky = math.isqrt(count // 12)
+        nside = int(self._header.get("NSIDE", of_whole_sky * (12 * of_whole_sky**2 == count)))
         if nside.bit_count() != 1 or nside > 2**DEEPEST:
             raise JobError(f"{self.file.path} needs an NSIDE that is a power of 2, not {nside}.")
         if not self._is_partial and count != 12 * nside**2:
@@ -179,7 +194,10 @@ class _Healpix(MapFile):
     def content(self) -> Content:
         if not self._is_partial:
             return Content(map(self._values, self._tables()))
-        parts = [(t.field(0).ravel().astype(np.int64), self._values(t)) for t in self._tables()]
+        parts = [
+            (table.field(self._pixel_name).ravel().astype(np.int64), self._values(table))
+            for table in self._tables()
+        ]
         if not parts:
             raise DataError(f"{self.file.path} lists no pixel.")
         pixels, values = map(np.concatenate, zip(*parts, strict=True))
@@ -213,7 +231,13 @@ class _Healsparse(MapFile):
         self._block_bits = int(coverage.bit_shift)
         if not len(self._blocks):
             raise JobError(f"{file.path} covers none of the sky.")
-        first = self._read(self._blocks[:1])
+        try:
+            first = self._read(self._blocks[:1])
+        except ValueError as error:
+            raise JobError(
+                f"healsparse cannot read {file.path}: {str(error).rstrip('.')}. If it has int8 or "
+                "wide unsigned values, save it with a wider signed type."
+            ) from error
         if first.is_wide_mask_map:
             raise JobError(f"{file.path} is a wide mask. Save the bits that matter as integers.")
         self._name = None

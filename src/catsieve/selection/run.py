@@ -83,8 +83,8 @@ class SelectionWork(Work[SelectionRecord]):
         return [self._where, *(expression for _, expression in self.variables())]
 
     @property
-    def axes(self) -> list[Expression]:
-        return list(self.locator.axes.values())
+    def lasting(self) -> list[Expression | None]:
+        return [self._where, *self.locator.axes.values()]
 
     @property
     def files(self) -> list[File]:

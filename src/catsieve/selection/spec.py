@@ -64,6 +64,8 @@ class FieldTableSection(PositionSection):
 
 
 def _as_table(given: Any) -> Any:
+    if hasattr(given, "columns"):
+        raise problem("needs a file. Save the table first.")
     return {"catalog": given} if isinstance(given, str | list) else given
 
 

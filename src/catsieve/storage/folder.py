@@ -17,7 +17,15 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from catsieve.catalog.files import File, is_remote
-from catsieve.errors import DataError, FitError, JobError, RunError, WrongGuessError, quoted
+from catsieve.errors import (
+    DataError,
+    FitError,
+    JobError,
+    OutputError,
+    RunError,
+    WrongGuessError,
+    quoted,
+)
 from catsieve.spec.base import STORED
 from catsieve.storage.lock import HeldError, locked
 from catsieve.storage.record import FORMAT, Manifest, Record
@@ -46,7 +54,7 @@ class Folder:
 
     def __init__(self, path: PathLike, record: str = RECORD) -> None:
         if is_remote(str(path)):
-            raise JobError("results are written to, and opened from, a folder on a file system.")
+            raise OutputError("results are written to, and opened from, a folder on a file system.")
         self._record = record
         self.path = Path(path).expanduser().resolve()
         self._work = self.path.parent / f".{self.path.name}.catsieve"
@@ -106,12 +114,12 @@ class Folder:
     def refuse_inputs(self, files: Iterable[File]) -> None:
         for file in files if self.path.exists() else ():
             if os.path.realpath(file.path).startswith(f"{self.path}{os.sep}"):
-                raise JobError(f"the output holds the input {file.path}. Choose another output.")
+                raise OutputError(f"the output holds the input {file.path}. Choose another output.")
 
     def refuse_to_replace(self, *, overwrite: bool) -> None:
         """Raise unless the folder is absent, empty, or wholly ours and meant to be replaced."""
         if self.path.exists() and not self.path.is_dir():
-            raise JobError(f"{self.path} is a file. Choose a folder for the output.")
+            raise OutputError(f"{self.path} is a file. Choose a folder for the output.")
         manifest = self.manifest()
         ours = {self._record, *manifest.files} if manifest else set()
         with suppress(OSError), (self.path / REPORT).open("rb") as page:
@@ -123,12 +131,12 @@ class Folder:
             )
             foreign = [n for n in names if n not in ours and os.path.basename(n) not in _LITTER]
             if foreign:
-                raise JobError(
+                raise OutputError(
                     f"{self.path} holds files that catsieve did not write, such as "
                     f"{quoted(sorted(foreign)[:3])}. Move them, or choose another output."
                 )
         if manifest and not overwrite:
-            raise JobError(
+            raise OutputError(
                 f"{self.path} holds an earlier result, which is not up to date. "
                 "Replace it with --overwrite (overwrite=True), or choose another output."
             )

@@ -14,6 +14,7 @@ from catsieve.fit.mixture import Mixture
 from catsieve.fit.moments import Histogram
 from catsieve.sweights.stored import Projection, StoredFit
 
+_BINS_BY_ROWS = {0: 25, 301: 50, 20_001: 100}  # by the fewest rows
 _BESIDE: dict[str, Any] = {
     "frameon": False,
     "fontsize": "small",
@@ -63,7 +64,8 @@ def draw_fit(
 ) -> Any:
     stored = len(along.seen.weight)
     mixture = along.parts[0][0]
-    bins = bins or min(100 if rows > 20_000 else 50 if rows > 300 else 25, stored)
+    usual = max(count for fewest, count in _BINS_BY_ROWS.items() if rows >= fewest)
+    bins = bins or min(usual, stored)
     if bins < 1 or stored % bins:
         raise JobError(f"the bins must divide the {stored:,} that are stored, such as 25 or 50.")
     ax = axes_or_new(ax, (6.4, 5.2))

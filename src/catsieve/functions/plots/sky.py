@@ -29,7 +29,8 @@ def view_of(function: Function, zoom: bool | None = None, frame: str | None = No
     if function.grid.sky or not function.looked_up:
         return View.of(function.grid, function.occupied(), zoom, frame)
     # With no sky of its own, it is drawn where its first map has values.
-    map = next(map for own in factors_of(function) for map in own.function.maps.values())
+    lookups = (lookup for own in factors_of(function) for lookup in own.function.lookups.values())
+    map = next(iter(next(lookups).maps.values()))
     sky = replace(map.record.form.sky, order=min(map.record.form.sky.order, _OUTLINE_ORDER))
     return View.of(Grid(sky, ()), [Cube(map.reach().pixels(sky.order), {})], zoom, frame)
 
@@ -52,7 +53,8 @@ def _image(function: Function, view: View, quantity: str, axes: Mapping[str, Any
         raise JobError(f'there is no quantity "{quantity}". {suggestion(quantity, _ALL_SCALES)}')
     pixel_of_dot: Any
     if function.looked_up.keys() - axes.keys():
-        described, pixel_of_dot = _at_dots(function, view, axes), slice(None)
+        described = _at_dots(function, view, axes)
+        pixel_of_dot = slice(None)
     elif function.grid.sky is None:
         raise JobError("this result has no `sky`.")
     else:
