@@ -15,7 +15,6 @@ THRESHOLDS = {
     "unread integers": ("catsieve.catalog.formats.parquet", "_ROWS_TO_SPARE", 0, NEVER),
     "tabled intervals": ("catsieve.prior.quantiles", "_CELLS_TO_TABLE", 0, NEVER),
     "tabled shapes": ("catsieve.sweights.fitting", "ROWS_TO_TABLE", 0, NEVER),
-    "direct cells": ("catsieve.cube.sparse", "_DIRECT_CELLS", 1 << 25, 0),
 }
 
 

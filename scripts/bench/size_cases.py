@@ -180,6 +180,7 @@ def first(setup: Setup, rows: int = 0) -> None:
 def paths(setup: Setup, rows: int = 40_000_000) -> None:
     """Each fast path on one core, in a job that suits it, against the same job without it."""
     stars, _ = catalogs.stars(setup.data, rows)
+    many, _ = catalogs.stars(setup.data, 10 * rows)
     few, _ = catalogs.stars(setup.data, 10_000)
     text, _ = catalogs.one_file(setup.work / "stars.csv", 73 * rows // 10)
     cube = shipped("dr3_rvs_icrs.yaml", stars)
@@ -192,10 +193,9 @@ def paths(setup: Setup, rows: int = 40_000_000) -> None:
     export = ["export", setup.work / "learnt", Output(setup.work / "cube.nc")]
     commands = {
         "guessed text": setup.job("text", cube | {"catalog": text}, 0),
-        "unread integers": setup.job("coarse", {"catalog": stars, "selection": coarse}, 0),
+        "unread integers": setup.job("coarse", {"catalog": many, "selection": coarse}, 0),
         "tabled intervals": _catsieve(*export),
         "tabled shapes": setup.job("voigt", voigt, 0),
-        "direct cells": setup.job("cube", cube, 0),
         "own cache": setup.job("few", cube | {"catalog": few}, 0),
     }
     for name, command in commands.items():

@@ -137,9 +137,9 @@ def test_a_key_that_would_overflow_is_refused():
 @pytest.mark.parametrize("size", [1_000, 2**63 - 1])
 def test_cubes_add_like_a_counter(size, batches):
     batches = [[key % size for key in batch] for batch in batches]
-    cubes, whole = [], Accumulator({}, size)
+    cubes, whole = [], Accumulator({})
     for batch in batches:
-        own = Accumulator({}, size)
+        own = Accumulator({})
         for accumulator in (own, whole):
             accumulator.add(np.array(batch, np.int64), {})
         cubes.append(own.cube())

@@ -56,27 +56,16 @@ def find_slots(keys: Ints, table: Slots, cells: Ints, used: int, slots: Slots) -
     mask = np.uint64(len(table) - 1)
     for row in range(len(keys)):
         key = keys[row]
-        entry = (np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32) & mask
+        # Sixteen neighbouring cells stay neighbours, and so share a line of the cache.
+        entry = (np.uint64(key >> 4) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(32)
+        entry = (entry << np.uint64(4) | np.uint64(key & 15)) & mask
         while table[entry] and cells[table[entry] - np.uint32(1)] != key:
-            entry = (entry + np.uint64(1)) & mask
+            entry = (entry + np.uint64(17)) & mask
         if not table[entry]:
             cells[used] = key
             used += 1
             table[entry] = used
         slots[row] = table[entry] - 1
-    return used
-
-
-@compiled
-def find_slots_directly(keys: Ints, table: Slots, cells: Ints, used: int, slots: Slots) -> int:
-    """Do as `find_slots`, with a `table` that has an entry for every key from `MISSING` up."""
-    for row in range(len(keys)):
-        entry = np.uint64(keys[row] - MISSING)
-        if not table[entry]:
-            cells[used] = keys[row]
-            used += 1
-            table[entry] = used
-        slots[row] = table[entry] - np.uint32(1)
     return used
 
 

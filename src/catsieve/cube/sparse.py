@@ -9,10 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from catsieve.arrays import Ints
-from catsieve.cube.codes import MISSING
 from catsieve.expression.values import Values, from_arrow, to_arrow
-
-_DIRECT_CELLS = 1 << 25  # up to which a grid's cells are looked up without hashing
 
 
 @dataclass(frozen=True)
@@ -73,12 +70,10 @@ class Accumulator:
     Its memory follows the occupied cells, whatever the grid's size.
     """
 
-    def __init__(self, dtypes: Mapping[str, type], size: int) -> None:
-        # The system gives a large table memory only where it is touched.
-        self._direct = size <= _DIRECT_CELLS
+    def __init__(self, dtypes: Mapping[str, type]) -> None:
         self._used = 0
         self._cells = np.empty(0, np.int64)
-        self._table = np.zeros(size - MISSING if self._direct else 0, np.uint32)
+        self._table = np.zeros(0, np.uint32)
         self._sums: dict[str, NDArray[Any]] = {
             name: np.empty(0, dtype) for name, dtype in {"n": np.int64, **dtypes}.items()
         }
@@ -89,8 +84,7 @@ class Accumulator:
         if self._used + len(keys) > len(self._cells):
             self._grow(1 << (self._used + len(keys)).bit_length())
         slots = np.empty(len(keys), np.uint32)
-        find = kernels.find_slots_directly if self._direct else kernels.find_slots
-        self._used = find(keys, self._table, self._cells, self._used, slots)
+        self._used = kernels.find_slots(keys, self._table, self._cells, self._used, slots)
         kernels.count(slots, self._sums["n"])
         for name, amount in amounts.items():
             kernels.add(slots, amount, self._sums[name])
@@ -100,11 +94,8 @@ class Accumulator:
 
         known = self._cells[: self._used]
         self._cells = np.empty(capacity, np.int64)
-        if self._direct:
-            self._cells[: self._used] = known
-        else:
-            self._table = np.zeros(2 * capacity, np.uint32)
-            kernels.find_slots(known, self._table, self._cells, 0, np.empty(len(known), np.uint32))
+        self._table = np.zeros(2 * capacity, np.uint32)
+        kernels.find_slots(known, self._table, self._cells, 0, np.empty(len(known), np.uint32))
         for name, sums in self._sums.items():
             self._sums[name] = np.zeros(capacity, sums.dtype)
             self._sums[name][: self._used] = sums[: self._used]

@@ -96,12 +96,11 @@ class Counting:
         axes = count.locator.grid.axes
         self._axes = [axis for axis in axes if isinstance(axis, Bins) and is_measured(axis)]
         self._sampled: list[list[NDArray[Any]]] = []  # by batch: keys, values, and successes
-        self.cells = Accumulator(count.sum_types, count.locator.grid.size)
+        self.cells = Accumulator(count.sum_types)
         self._pairs = None
         if candidates_in(count.expressions):
             names = (name for own in count.subsamples for name in pairs.pair_names(own.name))
-            size = pairs.of_pairs(count.locator.grid).size
-            self._pairs = Accumulator(dict.fromkeys(names, np.float64), size)
+            self._pairs = Accumulator(dict.fromkeys(names, np.float64))
 
     def add(self, rows: Rows) -> None:
         locator = self._count.locator

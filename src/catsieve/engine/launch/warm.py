@@ -19,4 +19,4 @@ def modules(names: Sequence[str]) -> None:
 
 def kernels() -> None:
     """Run one loop, since numba's runtime loads only then."""
-    Accumulator({"k": np.int64}, 1).add(np.zeros(1, np.int64), {"k": np.ones(1, np.bool_)})
+    Accumulator({"k": np.int64}).add(np.zeros(1, np.int64), {"k": np.ones(1, np.bool_)})
