@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import uproot
+from bench import fits
 from bench.toys import falling
 
 from catsieve import JobError
@@ -51,6 +52,10 @@ def test_a_background_with_more_freedom_than_the_rows_need(run, seed):
     selection = MAP | {"failing": {"background": {"shape": "cms_background"}}}
     cells = run(probes(seed), sweights=MODEL, selection=selection).subsample().table()
     assert ((cells["mean"] - 0.9).abs() < 3.5 * cells["variance"] ** 0.5).all()
+
+
+def test_a_negative_peak_cannot_hide_between_the_points():
+    assert fits.impure(True, "separate", 33)["95% covered in 10"] > 0.5
 
 
 def test_the_usual_model_of_the_z_in_bins_with_almost_no_background(run, data):

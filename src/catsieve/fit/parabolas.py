@@ -76,6 +76,16 @@ class LinkedPart:
         owner = self._owners[self.places.tolist().index(parameter)]
         return parabola.free[owner], parabola.yield_variances[owner]
 
+    def _has_a_hole(self, free: Floats) -> bool:
+        """Say whether a negative peak takes the density below 0 between the points."""
+        mixture = self.likelihood.model.mixture
+        values = self.likelihood.model.values(free)
+        if mixture.yields(values).min() >= 0 or len(mixture.ranges) > 1:
+            return False
+        centres = np.clip([peak.centre for _, peak in mixture.peaks(values)], *mixture.ranges[0])
+        totals = mixture.total(values, mixture.densities(centres, values)) if len(centres) else 0
+        return bool(np.any(totals + np.max(self.likelihood.cushion) < 0))
+
     def parabola(self, shapes: Floats, slopes: Floats, yields: Floats) -> Parabola | None:
         """Return None where the shapes give a row no density."""
         likelihood = self.likelihood
@@ -88,7 +98,7 @@ class LinkedPart:
         count = len(yields)
         free[:count] = _best_yields(densities, points.weights, likelihood.cushion, yields)
         totals = weighted_sum(free[:count], densities) + likelihood.cushion
-        if not totals.min() > 0:
+        if not totals.min() > 0 or self._has_a_hole(free):
             return None
         ratios = model.mixture.gradient(points.x, model.values(free), densities) / totals
         by_free = weighted_sum(model.jacobian(free).T, ratios)
