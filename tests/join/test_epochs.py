@@ -93,6 +93,14 @@ def test_the_matches_suggest_the_epoch(run, year, typical, reuse):
     assert advice == [True] * (year != 2016)
 
 
+def test_an_epoch_that_is_no_year_does_not_stop_a_join_that_needs_none(run):
+    table = stars(5).assign(ref_epoch=57_388.0)
+    join = {"catalog": table[["ra", "dec"]], "within": "1 arcsec"}
+    assert run(table, join={"t": join}, selection=FOUND).subsample().table()["k"].item() == len(
+        table
+    )
+
+
 def test_a_wrong_epoch_stands_out(run):
     table = stars(4)
     join = {"catalog": at_epoch(table, 2000, noise=0.05), "within": "1 arcsec", "epoch": 2010}

@@ -38,14 +38,11 @@ class Motion:
         return np.where(np.isfinite(rates).all(axis=0), rates, 0)
 
     def epochs(self, rows: Rows) -> Floats:
-        epochs = rows.floats(self.epoch) if self.epoch else np.zeros(rows.length)
-        odd = epochs[(epochs < YEARS[0]) | (epochs > YEARS[1])]
-        if self.epoch and len(odd):
-            raise DataError(
-                f"the catalog's epoch is {odd[0]:g} in a row, which is no year. Convert it under "
-                "`motion`, as in `epoch: 2000 + (mjd - 51544.5) / 365.25`."
-            )
-        return epochs
+        """Return each row's, which is NaN if it is no year. With no such column, all are 0."""
+        if self.epoch is None:
+            return np.zeros(rows.length)
+        epochs = rows.floats(self.epoch)
+        return np.where((epochs >= YEARS[0]) & (epochs <= YEARS[1]), epochs, np.nan)
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,15 @@ class Moved(Position):
 
     def icrs(self, rows: Rows) -> tuple[Floats, Floats]:
         ra, dec = super().icrs(rows)
-        years = np.nan_to_num(self.epoch - self.motion.epochs(rows))
+        assert self.motion.epoch
+        stated = rows.floats(self.motion.epoch)
+        epochs = self.motion.epochs(rows)
+        if len(odd := stated[np.isnan(epochs) & ~np.isnan(stated)]):
+            raise DataError(
+                f"the catalog's epoch is {odd[0]:g} in a row, which is no year. Convert it under "
+                "`motion`, as in `epoch: 2000 + (mjd - 51544.5) / 365.25`."
+            )
+        years = np.nan_to_num(self.epoch - epochs)
         eastward, northward = self.motion.rates(rows) * years
         east, north = tangents(ra, dec)
         return angles_of(vectors(ra, dec) + eastward * east + northward * north)

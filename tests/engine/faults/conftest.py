@@ -30,6 +30,16 @@ class Lab:
         (home / "job.yaml").write_text(json.dumps(self.job))
         self.fault, self.environment = {}, {}
 
+    def sum_v_by_rows(self):
+        """Fit in two observables, for which V⁻¹ always takes a pass of its own."""
+        components = {
+            name: {"shapes": {"mass": shape, "dec": {"shape": "uniform"}}}
+            for name, shape in PEAK["components"].items()
+        }
+        ranges = {"mass": PEAK["range"], "dec": [-90, 90]}
+        self.job["sweights"] = {"observables": ranges, "components": components}
+        (self.home / "job.yaml").write_text(json.dumps(self.job))
+
     def expected(self):
         return stored_bytes(
             catsieve.run(self.job, output=self.home / "plain", workers=0, overwrite=True)

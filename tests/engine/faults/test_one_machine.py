@@ -17,6 +17,8 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("action", ["SIGKILL", "SIGSTOP"])
 @pytest.mark.parametrize("step", ["Moments", "InverseCovariance", "Weigh", "Merge"])
 def test_a_worker_is_killed_or_frozen(lab, step, action):
+    if step == "InverseCovariance":
+        lab.sum_v_by_rows()
     lab.fault = {"in": step, "do": action}
     lab.run("--workers", 2)
     assert lab.struck()
@@ -70,6 +72,7 @@ def test_a_worker_runs_out_of_memory(lab):
 
 
 def test_an_input_changes_between_passes(lab):
+    lab.sum_v_by_rows()
     lab.fault = {"in": "InverseCovariance", "do": "pause"}
     run = lab.start("--workers", 1)
     lab.struck()
