@@ -68,12 +68,6 @@ def _loosened(model: Model, values: Floats) -> tuple[Model, Floats]:
     return loose, np.array([fitted.get(name, 0.0) for name in loose.free])
 
 
-def tested_parameters(model: Model) -> list[Parameter]:
-    """Return the parameters that a slice may have for itself, beside its yields."""
-    loose, _ = _loosened(model, np.ones(len(model.mixture.names)))
-    return [parameter for parameter in loose.free_parameters if parameter.role is not Role.YIELD]
-
-
 def _testable(shape: Shape) -> Shape:
     return shape if shape.parameters else Tilted(shape.low, shape.high, shape)
 

@@ -26,15 +26,6 @@ class MapDiagnostics:
     fit: MapFit
 
     @cached_property
-    def _residuals(self) -> list[goodness.Residuals]:
-        return [
-            goodness.Residuals.of(
-                sample.model.mixture, sample.model.values(free), sample.binned.histogram
-            )
-            for _, sample, free in self.fit.linked.maximum.each()
-        ]
-
-    @cached_property
     def _spent(self) -> list[int]:
         maximum = self.fit.linked.maximum
         # Rounded down, since each part's excess would add up to a false alarm.
@@ -46,7 +37,7 @@ class MapDiagnostics:
         sample = maximum.samples[at]
         part = Part.numbered(maximum.numbers[at])
         names = sample.model.mixture.names
-        chi = self._residuals[at].chi_square(self._spent[at])
+        chi = maximum.residuals[at].chi_square(self._spent[at])
         status = "ok"
         if not linked.has_converged:
             status = "not converged"
@@ -67,9 +58,10 @@ class MapDiagnostics:
         )
 
     def _of_side(self, side: int) -> ChiSquare:
-        sides = Part.numbered(np.array(self.fit.linked.maximum.numbers)).side
+        maximum = self.fit.linked.maximum
+        sides = Part.numbered(np.array(maximum.numbers)).side
         places = np.flatnonzero(sides == side)
-        residuals = [self._residuals[at] for at in places]
+        residuals = [maximum.residuals[at] for at in places]
         return goodness.chi_square_of_parts(residuals, [self._spent[at] for at in places])
 
     @cached_property

@@ -9,6 +9,7 @@ import numpy as np
 from catsieve.arrays import Floats
 from catsieve.fit.binned_fit import Sample
 from catsieve.fit.curvature import Covariance, Curvature
+from catsieve.fit.goodness import Residuals
 from catsieve.fit.template_noise import own_and_common, pulls_on_scores
 
 
@@ -21,6 +22,14 @@ class Maximum:
 
     def each(self) -> Iterator[tuple[int, Sample, Floats]]:
         return zip(self.numbers, self.samples, self.free, strict=True)
+
+    @cached_property
+    def residuals(self) -> list[Residuals]:
+        """How each part's histogram departs from its fitted model."""
+        return [
+            Residuals.of(sample.model.mixture, sample.model.values(free), sample.binned.histogram)
+            for _, sample, free in self.each()
+        ]
 
     @cached_property
     def covariance(self) -> Covariance:

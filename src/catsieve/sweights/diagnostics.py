@@ -46,15 +46,6 @@ class Diagnostics:
                 own[at, place, place] = (self.parts[fit.numbers[at]].errors[name] or 0) ** 2
         return replace(covariance, own=own)
 
-    @cached_property
-    def _residuals(self) -> list[goodness.Residuals]:
-        return [
-            goodness.Residuals.of(
-                sample.model.mixture, sample.model.values(free), sample.binned.histogram
-            )
-            for _, sample, free in self.fitted.weights.maximum.each()
-        ]
-
     def _loose(self, at: int) -> set[str]:
         """Return the parameters that each cost a part a degree of freedom."""
         fit = self.fitted.fit
@@ -86,7 +77,7 @@ class Diagnostics:
             expected = expected_errors(model.mixture, values, sample.unit)
             errors[:count] = np.where(np.isnan(errors[:count]), expected, errors[:count])
 
-        chi = self._residuals[at].chi_square(len(self._loose(at)))
+        chi = self.fitted.weights.maximum.residuals[at].chi_square(len(self._loose(at)))
         yields_p_value = None
         if held := _given_yields(model):
             noise = sample.noise().outer(free)[:count, :count]
@@ -135,7 +126,7 @@ class Diagnostics:
         errors[count:][[parts[0].errors[name] is None for name in names[count:]]] = np.nan
 
         spent = [len(self._loose(at) - {*shared}) for at in range(len(parts))]
-        chi = goodness.chi_square_of_parts(self._residuals, spent)
+        chi = goodness.chi_square_of_parts(self.fitted.weights.maximum.residuals, spent)
         chi = goodness.ChiSquare.of(chi.chi2, chi.ndf - len(self._loose(0) & {*shared}))
         histograms = [histogram_to_store(sample.binned, _BINS) for sample in fit.samples]
         record = PartRecord(
